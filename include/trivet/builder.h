@@ -11,8 +11,10 @@
 #include <string_view>
 #include <vector>
 
+#include "trivet/calibration.h"
 #include "trivet/device.h"
 #include "trivet/engine.h"
+#include "trivet/precision.h"
 #include "trivet/status.h"
 #include "trivet/timing_cache.h"
 #include "trivet/types.h"
@@ -37,15 +39,25 @@ class Network {
   std::shared_ptr<State> state_;
 };
 
-// What convolutions and matrix products of an FP32 model may use on a GPU. Sums are FP32 in each, inputs and outputs
-// keep their types, and a CPU always computes in FP32.
-enum class Precision : uint8_t { FP32, TF32, FP16 };
-
-// Told of each finished piece of a build's phases.
-using Progress = std::function<void(std::string_view phase, size_t done, size_t total)>;
-
 struct BuildOptions {
+  // What the convolutions and matrix products of a float model use. A CPU has only FP32 and INT8.
   Precision precision = Precision::TF32;
+  // What they use if they cannot have that, or the accuracy guard raises them. It is a float of 16 or 32 bits.
+  Precision fallback = Precision::TF32;
+  // Every tensor has the type that the model gives it. Asking for any other is an error.
+  bool strongly_typed = false;
+  // These four go by name, which may hold one `*`; an exact name wins. One type serves all of a layer's outputs.
+  std::map<std::string, Precision> layer_precisions;
+  std::map<std::string, std::vector<DType>> layer_output_types;
+  std::map<std::string, IoFormat> input_formats, output_formats;
+  PrecisionConstraints precision_constraints = PrecisionConstraints::Prefer;
+  // For INT8 and FP8. Ranges that are given here win over calibrated ones.
+  Calibration calibration;
+  TensorRanges tensor_ranges;
+  // The most relative L2 error that any output may have on the calibration's samples, against FP32. The build raises
+  // the layers to blame until it is met.
+  std::optional<double> max_error;
+
   // Short for one profile of these shapes.
   std::map<std::string, ShapeRange> shapes;
   std::vector<Profile> profiles;

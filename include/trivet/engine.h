@@ -47,7 +47,8 @@ struct SaveOptions {
 struct StepInfo {
   std::string name;    // Its nodes' names or, if it has none, what it is for.
   std::string tactic;  // How it computes them at the optimum shapes.
-  // "tf32", or else the name of the narrowest float type among its tensors, or else of the widest type.
+  // "tf32", or else the name of a product's operand type, or else of the narrowest float type among its tensors, or
+  // else of the widest type.
   std::string precision;
   std::vector<std::string> nodes;  // Those of the model that it computes.
 };
@@ -113,6 +114,9 @@ class Engine {
   const std::vector<Profile>& profiles() const;
   Result<ShapeRange> input_range(std::string_view name, size_t profile = 0) const;
   std::vector<StepInfo> steps() const;
+
+  // True if it was built for INT8 or FP8 with no ranges: it may be timed, but its results mean nothing.
+  bool has_placeholder_scales() const;
 
   // False for a stripped engine until it is refitted; such an engine refuses to run.
   bool has_weights() const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -70,6 +71,9 @@ enum class Severity : uint8_t { Error, Warning, Info, Verbose };
 
 // Receives messages on the thread that called into Trivet. An empty logger drops them.
 using Logger = std::function<void(Severity, std::string_view)>;
+
+// Told of each finished piece of a build's phases. A total of 0 is not known yet.
+using Progress = std::function<void(std::string_view phase, size_t done, size_t total)>;
 
 // A CUstream or cudaStream_t. The CPU ignores it.
 using StreamHandle = void*;

@@ -91,6 +91,19 @@ int64_t read_integer(DType type, const std::byte* data, int64_t index) {
   return read<int64_t>(type, data, index);
 }
 
+bool all_within(DType type, std::span<const std::byte> elements, double least, double most) {
+  return element::with_format(type, [&]<class Format>(Format) {
+    typename Format::Stored value;
+    int64_t outside = 0;
+    for (size_t at = 0; at + sizeof(value) <= elements.size(); at += sizeof(value)) {
+      std::memcpy(&value, &elements[at], sizeof(value));
+      const auto number = static_cast<double>(Format::widen(value));
+      outside += number >= least && number <= most ? 0 : 1;
+    }
+    return outside == 0;
+  });
+}
+
 void write_real(DType type, std::byte* data, int64_t index, double value) {
   element::with_format(type, [&]<class Format>(Format) {
     const typename Format::Stored stored = Format::narrow(value);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "trivet/types.h"
@@ -21,6 +22,11 @@ inline DType widened(DType type) {
   return is_float(type) ? DType::Float32 : DType::Int64;
 }
 
+// The types that tuned kernels multiply in a byte each.
+inline bool is_narrow_operand(DType type) {
+  return type == DType::Int8 || type == DType::UInt8 || type == DType::Float8E4M3FN;
+}
+
 // Those that hold the value: 4 for Int4, 8 for Bool.
 int bits_of(DType type);
 
@@ -37,6 +43,8 @@ uint16_t float_to_half(float value);
 // Element `index` of an array that need not be aligned. read_integer is for the integer types and Bool.
 double read_real(DType type, const std::byte* data, int64_t index);
 int64_t read_integer(DType type, const std::byte* data, int64_t index);
+// Whether every element is from `least` to `most`. NaN is not.
+bool all_within(DType type, std::span<const std::byte> elements, double least, double most);
 // Converts as the loop IR's Cast does.
 void write_real(DType type, std::byte* data, int64_t index, double value);
 

@@ -27,6 +27,17 @@ void report_precision(const plan::Target& target, Precision precision, const Log
       "A CPU has no {} arithmetic here: the engine computes in FP32.", fp16 ? "FP16" : "TF32");
 }
 
+passes::Precisions precisions_for(const plan::Target& target, const BuildOptions& options) {
+  const bool gpu = target.kind == DeviceKind::Cuda;
+  const auto on_device = [&](Precision wanted) { return gpu || wanted == Precision::INT8 ? wanted : Precision::FP32; };
+  return {.products = on_device(options.precision),
+          .fallback = on_device(options.fallback),
+          .layers = options.layer_precisions,
+          .layer_outputs = options.layer_output_types,
+          .ranges = options.tensor_ranges,
+          .kernels = gpu ? cuda::narrow_kernels(target) : cpu::kNarrowKernels};
+}
+
 std::vector<Profile> given_profiles(const BuildOptions& options) {
   if (options.profiles.empty()) return {Profile{options.shapes}};
   if (!options.shapes.empty()) fail("give either shapes or profiles: shapes is short for one profile");
@@ -84,7 +95,7 @@ plan::Plan build_plan(const network::Network& network, runtime::Device& device, 
   // A stripped engine is not for these values, which may be mere stand-ins.
   if (!options.strip_weights) try_checks_of_constants(*graph);
   report_precision(target, options.precision, logger);
-  passes::optimize(*graph, {.fp16 = gpu && options.precision == Precision::FP16, .rewrites = optimizes}, logger);
+  passes::optimize(*graph, {.precisions = precisions_for(target, options), .rewrites = optimizes}, logger);
 
   const std::unique_ptr<lower::Backend> backend =
       gpu ? cuda::make_backend({target, graph->symbols, options.precision != Precision::FP32}, device.pool(), logger)

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runtime/device.h"
-#include "trivet/builder.h"
+#include "trivet/types.h"
 
 namespace trivet::builder {
 

@@ -28,6 +28,8 @@ Value occasion(Graph& graph);
 // comparisons give Bool.
 Value map(loop::Op function, std::vector<Value> inputs);
 Value cast(Value x, DType type);
+// The nearest finite value of a type that is_narrow_operand. `x` is a float of up to 32 bits.
+Value saturate(Value x, DType type);
 // The same bits as another type of as many.
 Value reinterpret(Value x, DType type);
 inline Value add(Value a, Value b) { return map(loop::Op::Add, {a, b}); }

@@ -13,6 +13,14 @@ DType reduced_type(loop::Op function, DType type) {
   return is_float(type) && (function == loop::Op::Add || function == loop::Op::Mul) ? widened(type) : type;
 }
 
+DType product_type(std::span<const Value> operands) {
+  const auto is_narrow = [&](Value x) {
+    return is_narrow_operand(x->type) && is_float(x->type) == is_float(operands[0]->type);
+  };
+  if (!std::ranges::all_of(operands, is_narrow)) return common_type(operands);
+  return is_float(operands[0]->type) ? DType::Float32 : DType::Int32;
+}
+
 std::string describe(std::string_view role, Value value) {
   const auto* input = value->as<Input>();
   const auto* weight = value->as<Weight>();
@@ -88,7 +96,7 @@ Value matmul(Value a, Value b) {
   graph.require_equal(a->shape[rank - 1], b->shape[rank - 2],
                       operands + " cannot be multiplied: the first's columns must match the second's rows");
   Shape shape = broadcast_shapes(graph, {a->shape.begin(), a->shape.end() - 2}, {b->shape.begin(), b->shape.end() - 2});
-  const DType type = common_type(std::array{a, b});
+  const DType type = product_type(std::array{a, b});
   a = with_batch(with_known_size(in_registers_of(a, type), rank - 1, b->shape[rank - 2]), shape);
   b = with_batch(in_registers_of(b, type), shape);
   shape.push_back(a->shape[rank - 2]);
@@ -104,7 +112,7 @@ Value conv_sum(std::vector<Value> pairs, Conv op) {
       fail("summed convolutions differ in shape");
     }
   }
-  const DType type = common_type(pairs);
+  const DType type = product_type(pairs);
   for (Value& operand : pairs) operand = in_registers_of(operand, type);
   for (size_t i = 0; i < pairs.size(); i += 2)
     pairs[i] = with_known_size(pairs[i], 1, pairs[i + 1]->shape[1] * op.groups);

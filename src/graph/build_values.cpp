@@ -118,6 +118,13 @@ Value cast(Value x, DType type) {
   return x->type == type ? x : x->graph->add(Map{loop::Op::Cast}, {x}, type, x->shape);
 }
 
+Value saturate(Value x, DType type) {
+  if (widened(x->type) != DType::Float32 || !is_narrow_operand(type)) {
+    fail("{} cannot saturate to {}", name_of(x->type), name_of(type));
+  }
+  return x->graph->add(Map{loop::Op::Saturate}, {x}, type, x->shape);
+}
+
 Value reinterpret(Value x, DType type) {
   if (bits_of(x->type) != bits_of(type))
     fail("{} and {} differ in their number of bits", name_of(x->type), name_of(type));

@@ -95,6 +95,8 @@ struct Reduce {
 
 // Anchors, which may have tuned kernels. ops/decompose.h says what each means in loop ops.
 
+// Products whose operands all have 8 bits are Int32, or FP32 for Float8E4M3FN. Int8 may then meet UInt8.
+
 // [..., M, K] by [..., K, N], of equal rank; leading axes of size 1 broadcast.
 struct MatMul {};
 // Inputs are pairs of an image [N, C, spatial...] and a filter [O, C / groups, taps...], one pair for each entry of
@@ -199,6 +201,10 @@ struct Check {
   std::string message;
 };
 
+struct Interval {
+  double least, most;
+};
+
 // The graph itself, a branch, or a loop's body. What it lists matters only if it runs.
 struct Scope {
   int parent = -1;
@@ -249,9 +255,11 @@ class Graph {
   std::vector<Output> outputs;
   std::vector<Symbol> symbols;
   std::deque<Scope> scopes{1};
-  std::map<std::string, Bytes> fixed_weights;  // Those whose values were read, by name; see graph/known_values.h.
-  std::vector<std::string> current_origins;    // Given to each new node.
-  int current_scope = 0;                       // Likewise, unless it is constant.
+  std::map<std::string, Bytes> fixed_weights;   // Those whose values were read, by name; see graph/known_values.h.
+  std::map<std::string, Interval> assumptions;  // About the elements of weights, by name; see graph/assume.h.
+  std::vector<Output> tensors;  // The model's computed tensors outside branches and loops. Some may be dead.
+  std::vector<std::string> current_origins;  // Given to each new node.
+  int current_scope = 0;                     // Likewise, unless it is constant.
   // The bytes of a constant value. The builder supplies it, as it takes lowering.
   std::function<Bytes(Value)> evaluate_constant;
   // For each symbol that broadcast_shapes defined, the sizes that it is the broadcast of.

@@ -17,6 +17,7 @@ Value rebuild_with_same_types(Value node, std::vector<Value> inputs) {
 
 Value rebuild_map(Value node, loop::Op function, std::vector<Value> inputs) {
   if (function == loop::Op::Cast) return cast(inputs.front(), node->type);
+  if (function == loop::Op::Saturate) return saturate(inputs.front(), node->type);
   if (function == loop::Op::Reinterpret) return rebuild_with_same_types(node, std::move(inputs));
   return map(function, std::move(inputs));
 }

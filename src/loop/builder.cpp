@@ -108,6 +108,7 @@ ValueId Builder::apply(Op function, DType type, std::span<const ValueId> args) {
     if (is_float(type) && type == widened(type_of(args[0]))) return args[0];
     return add({.op = Op::Cast, .type = type, .args = {args[0], -1, -1}});
   }
+  if (function == Op::Saturate) return add({.op = function, .type = type, .args = {args[0], -1, -1}});
   DType kind = type;
   if (is_comparison(function)) {
     const DType second = type_of(args[1]);

@@ -1,4 +1,6 @@
 // The loops of lanes.h that there is one of for each element type.
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/element_formats.h"
@@ -19,6 +21,19 @@ using UsualLane =
 template <class Format, class From>
 typename Format::Wide convert(From value) {
   return Format::widen(Format::narrow(value));
+}
+
+template <int kLowest, int kLargest>
+int64_t saturate_integer(float x) {
+  constexpr float kRounder = 0x1.8p23F;  // Its last place is worth 1.
+  const float number = std::isnan(x) ? 0 : x;
+  const float clamped = std::min<float>(std::max<float>(number, kLowest), kLargest);
+  return static_cast<int32_t>(clamped + kRounder - kRounder);
+}
+
+float saturate_e4m3(float x) {
+  return convert<element::NarrowFloat<4, 3, 7, element::Specials::NanAtTop>>(
+      std::isnan(x) ? x : std::clamp(x, -448.0F, 448.0F));
 }
 
 template <class Format>
@@ -63,6 +78,12 @@ LaneFunction cast_function(DType result, DType argument, Isa isa) {
       return widest<Lane, unary<From, convert<Format, From>>>(isa);
     });
   });
+}
+
+LaneFunction saturate_function(DType result, Isa isa) {
+  if (result == DType::Int8) return widest<float, unary<float, saturate_integer<-128, 127>>>(isa);
+  if (result == DType::UInt8) return widest<float, unary<float, saturate_integer<0, 255>>>(isa);
+  return unary<float, saturate_e4m3>;
 }
 
 LoadFunction load_function(DType type, Isa isa) {

@@ -233,6 +233,7 @@ void fill_lanes(void* lanes, DType type, double real, int64_t integer, int count
 
 LaneFunction lane_function(Op op, DType result, DType argument, Isa isa) {
   if (op == Op::Cast) return cast_function(result, argument, isa);
+  if (op == Op::Saturate) return saturate_function(result, isa);
   return with_lane(argument, [&]<class T>(T) { return function_of<T>(op, isa); });
 }
 

@@ -22,6 +22,7 @@ using LaneFunction = void (*)(void* result, const void* a, const void* b, const 
 // Reinterpret, which is a store and a load.
 LaneFunction lane_function(Op op, DType result, DType argument, Isa isa);
 LaneFunction cast_function(DType result, DType argument, Isa isa);
+LaneFunction saturate_function(DType result, Isa isa);
 // A FloorDiv, Mod, Min or Max of integers.
 LaneFunction lane_function(Atom::Kind kind);
 // The integer `a`, kept from 0 to `b`.

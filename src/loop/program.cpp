@@ -15,13 +15,14 @@ struct OpInfo {
 };
 
 constexpr OpInfo kOps[] = {
-    {"Constant", 0},  {"Index", 0},      {"InBounds", 0},    {"Load", 0},   {"Loop", 0},  {"Reduce", 1},
-    {"Bind", 1},      {"Cast", 1},       {"Reinterpret", 1}, {"Select", 3}, {"Add", 2},   {"Sub", 2},
-    {"Mul", 2},       {"Div", 2},        {"Rem", 2},         {"Min", 2},    {"Max", 2},   {"Less", 2},
-    {"Equal", 2},     {"Neg", 1},        {"Abs", 1},         {"And", 2},    {"Or", 2},    {"Xor", 2},
-    {"ShiftLeft", 2}, {"ShiftRight", 2}, {"Pow", 2},         {"Sqrt", 1},   {"Exp", 1},   {"Log", 1},
-    {"Tanh", 1},      {"Erf", 1},        {"Floor", 1},       {"Round", 1},  {"Expm1", 1}, {"Log1p", 1},
-    {"Sin", 1},       {"Cos", 1},        {"Tan", 1},         {"Asin", 1},   {"Acos", 1},  {"Atan", 1},
+    {"Constant", 0}, {"Index", 0},     {"InBounds", 0},    {"Load", 0},     {"Loop", 0},   {"Reduce", 1},
+    {"Bind", 1},     {"Cast", 1},      {"Reinterpret", 1}, {"Saturate", 1}, {"Select", 3}, {"Add", 2},
+    {"Sub", 2},      {"Mul", 2},       {"Div", 2},         {"Rem", 2},      {"Min", 2},    {"Max", 2},
+    {"Less", 2},     {"Equal", 2},     {"Neg", 1},         {"Abs", 1},      {"And", 2},    {"Or", 2},
+    {"Xor", 2},      {"ShiftLeft", 2}, {"ShiftRight", 2},  {"Pow", 2},      {"Sqrt", 1},   {"Exp", 1},
+    {"Log", 1},      {"Tanh", 1},      {"Erf", 1},         {"Floor", 1},    {"Round", 1},  {"Expm1", 1},
+    {"Log1p", 1},    {"Sin", 1},       {"Cos", 1},         {"Tan", 1},      {"Asin", 1},   {"Acos", 1},
+    {"Atan", 1},
 };
 static_assert(std::size(kOps) == static_cast<size_t>(kLastOp) + 1);
 
@@ -79,6 +80,10 @@ class Verifier {
       const std::optional<DType> from = dtype_from_number(node.integer);
       check(from && widened(*from) == widened(type_of(node.args[0])) && bits_of(*from) == bits_of(node.type),
             "a Reinterpret's types do not fit");
+    }
+    if (node.op == Op::Saturate) {
+      check(widened(type_of(node.args[0])) == DType::Float32 && is_narrow_operand(node.type),
+            "a Saturate's types do not fit");
     }
     if (is_conversion(node.op)) return (void)type_of(node.args[0]);
     const bool selects = node.op == Op::Select;

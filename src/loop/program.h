@@ -33,6 +33,7 @@ enum class Op : uint8_t {
   Cast,  // To a float it rounds to nearest even, and overflows to infinity, else NaN, else the largest value; float to
          // integer truncates, saturating in int64 with NaN as 0; a narrower integer wraps; to Bool it is "not zero".
   Reinterpret,  // The bits that args[0] has as the type `integer`, read as this node's type
+  Saturate,     // From FP32 to the nearest finite Int8, UInt8 or Float8E4M3FN, ties to even. In an integer NaN is 0.
   Select,       // args[0] ? args[1] : args[2]
   Add,          // Integer arithmetic wraps.
   Sub,
@@ -75,7 +76,7 @@ int arity(Op op);
 inline bool is_scalar_function(Op op) { return op >= Op::Cast; }
 inline bool is_comparison(Op op) { return op == Op::Less || op == Op::Equal; }
 inline bool is_reduction(Op op) { return op == Op::Add || op == Op::Mul || op == Op::Min || op == Op::Max; }
-inline bool is_conversion(Op op) { return op == Op::Cast || op == Op::Reinterpret; }
+inline bool is_conversion(Op op) { return op >= Op::Cast && op <= Op::Saturate; }
 inline bool takes_integers_only(Op op) { return op >= Op::And && op <= Op::ShiftRight; }
 inline bool takes_floats_only(Op op) { return op >= Op::Pow; }
 

@@ -10,7 +10,7 @@
 #include "lower/product.h"
 #include "lower/view.h"
 #include "plan/plan.h"
-#include "trivet/builder.h"
+#include "trivet/types.h"
 
 namespace trivet::lower {
 

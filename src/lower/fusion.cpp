@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "base/flat_map.h"
 #include "graph/indexing.h"
 
@@ -22,10 +23,11 @@ struct Demand {
   int kernel = 0;
   int indexing = 0;  // Readers with the same number read it at the same index, in the same kernel.
   int depth = 0;
-  int regroupings = 0;    // Between the value and its kernel's result
-  bool repeated = false;  // An element is read more than once.
-  bool nested = false;    // It is read inside a reduction, or by only some of a kernel's elements.
-  bool apart = false;     // The rules keep it out of its reader's kernel.
+  int regroupings = 0;      // Between the value and its kernel's result
+  bool repeated = false;    // An element is read more than once.
+  bool nested = false;      // It is read inside a reduction, or by only some of a kernel's elements.
+  bool multiplied = false;  // A matrix product reads it, and so each element very often.
+  bool apart = false;       // The rules keep it out of its reader's kernel.
 };
 
 bool reduces(Value value) { return value->is<graph::Reduce, graph::Pool, graph::Conv, graph::MatMul>(); }
@@ -44,6 +46,7 @@ bool must_store(Value value, const Demand& demand, int kernel_nodes) {
   if (demand.depth > kMostDepth || kernel_nodes > kMostNodes) return true;
   if (demand.regroupings >= kMostRegroupings && regroups(value)) return true;
   if (is_view(value) || value->is<graph::Pad>()) return false;
+  if (!demand.apart && !demand.multiplied && is_widened_level(value)) return false;
   return demand.repeated || demand.apart || (demand.nested && (reduces(value) || value->is<graph::Concat>()));
 }
 
@@ -86,6 +89,7 @@ class Planner {
     demand.repeated |=
         reader
             ->is<graph::Map, graph::Gather, graph::Broadcast, graph::Window, graph::Pool, graph::Conv, graph::MatMul>();
+    demand.multiplied |= reader->is<graph::MatMul>();
     demand.nested |= reduces(reader) || reader->is<graph::Concat, graph::Pad>();
     return demand;
   }
@@ -96,6 +100,7 @@ class Planner {
     if (first || total.is_result) return;
     total.repeated |= demand.repeated || demand.indexing != total.indexing;
     total.nested |= demand.nested;
+    total.multiplied |= demand.multiplied;
     total.apart |= demand.apart;
     total.depth = std::max(total.depth, demand.depth);
     total.regroupings = std::max(total.regroupings, demand.regroupings);
@@ -108,6 +113,21 @@ class Planner {
 };
 
 }  // namespace
+
+bool is_widened_level(Value value) {
+  constexpr int kMostSteps = 4;
+  for (int step = 0; step < kMostSteps && !value->constant; ++step) {
+    const auto* map = value->as<graph::Map>();
+    if (map == nullptr) return false;
+    const bool casts = map->function == loop::Op::Cast;
+    const bool adjusts =
+        (map->function == loop::Op::Sub || map->function == loop::Op::Mul) && value->inputs[1]->constant;
+    if ((!casts && !adjusts) || is_narrow_operand(value->type) || value->inputs[0]->shape != value->shape) return false;
+    value = value->inputs[0];
+    if (is_narrow_operand(value->type)) return casts;
+  }
+  return false;
+}
 
 std::vector<Value> values_to_store(std::span<const Value> results, const FusionRules& rules) {
   std::vector<Value> order = graph::in_dependency_order(results, [&](Value value) {

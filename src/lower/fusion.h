@@ -19,6 +19,10 @@ struct FusionRules {
   bool across_nodes = true;
 };
 
+// Whether the value is an 8-bit one, cast, shifted and scaled by constants. That is done again at each read: it costs
+// less than a float's trip to memory.
+bool is_widened_level(graph::Value value);
+
 // The values that must be stored on the way to `results`, each after those it depends on. It lists the results too,
 // but none that is available. A value is computed in place only if that costs each element once.
 std::vector<graph::Value> values_to_store(std::span<const graph::Value> results, const FusionRules& rules);

@@ -373,6 +373,7 @@ Lowered lower(graph::Graph& graph, Backend& backend, bool optimizes) {
   plan::Plan& plan = lowered.plan;
   plan.symbols = graph.symbols;
   for (const auto& [name, data] : graph.fixed_weights) plan.fixed_weights.push_back({name, checksum(data.span())});
+  for (const auto& [name, range] : graph.assumptions) plan.assumptions.push_back({name, range.least, range.most});
   plan.stripped = true;
   return lowered;
 }

@@ -12,7 +12,8 @@
 namespace trivet::lower {
 
 // result[n, y, x, o] = epilogue(sum over the terms of their convolution, operands[n, y, x, o]...)
-// A matrix product is a 1x1 convolution whose rows are the pixels.
+// A matrix product is a 1x1 convolution whose rows are the pixels. Images are FP32, FP16, BF16, Float8E4M3FN, Int8 or
+// UInt8. Filters have the same type, but are Int8 for UInt8. Padding is 0: zero points are the epilogue's business.
 struct Product {
   struct Term {
     graph::Value image;                       // [N, H, W, C]
@@ -20,16 +21,18 @@ struct Product {
     std::array<graph::WindowAxis, 2> window;  // Down, across
   };
 
-  std::vector<Term> terms;  // One or two, of one float type
+  std::vector<Term> terms;  // One or two. Their images have one type, and their filters too.
   int64_t groups = 1;
   Shape shape;                  // [N, H, W, O] of the result; O is constant.
-  DType type = DType::Float32;  // Of the result; a float type
+  DType type = DType::Float32;  // Of the result: FP32, FP16, BF16, one that is_narrow_operand, or Int32
 
-  // Scalar functions and constants only, with rank 0 and every index 0. Its operand 0 is the FP32 sum, operand i + 1
-  // is operands[i], and its last operand, which it stores once, is the result.
+  // Scalar functions and constants only, with rank 0 and every index 0. Its operand 0 is the sum, which is Int32 for
+  // integers and else FP32, operand i + 1 is operands[i], and its last operand, which it stores once, is the result.
   loop::Program epilogue;
   std::vector<graph::Value> operands;  // Of rank 4; their axes of size 1 broadcast.
 };
+
+inline DType filter_type(DType image) { return image == DType::UInt8 ? DType::Int8 : image; }
 
 // A Product as one kernel finds it in memory.
 struct StoredProduct {

@@ -16,9 +16,10 @@ loop::ValueId convolve(CallBuilder& builder, const StoredProduct::Term& term) {
       bounds.push_back({pixel[axis + 1], term.image.shape[axis + 1]});
     }
     const loop::ValueId input = builder.load_from(term.image, pixel, bounds);
-    const loop::ValueId weight = builder.load(builder.operand(term.filter, term.image.type),
+    const loop::ValueId weight = builder.load(builder.operand(term.filter, filter_type(term.image.type)),
                                               term.filter_placement(std::array{point[3], tap[0], tap[1], tap[2]}));
-    return builder.apply(loop::Op::Mul, DType::Float32, std::array{input, weight});
+    return builder.apply(loop::Op::Mul, is_float(term.image.type) ? DType::Float32 : DType::Int32,
+                         std::array{input, weight});
   });
 }
 

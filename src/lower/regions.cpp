@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/flat_map.h"
 #include "graph/build.h"
+#include "lower/fusion.h"
 #include "lower/loop_emitter.h"
 
 namespace trivet::lower {
@@ -16,13 +17,22 @@ using graph::Value;
 
 constexpr size_t kMostEpilogueNodes = 24;
 
-bool is_kernel_float(DType type) { return type == DType::Float32 || type == DType::Float16; }
+bool is_kernel_float(DType type) { return type == DType::Float32 || type == DType::Float16 || type == DType::BFloat16; }
 
 bool fits_epilogue(Value node) {
-  const auto is_plain = [](Value value) { return is_kernel_float(value->type) || !is_float(value->type); };
+  const auto is_plain = [](Value value) {
+    return is_kernel_float(value->type) || is_narrow_operand(value->type) || !is_float(value->type);
+  };
   const auto* map = node->as<graph::Map>();
   return map != nullptr && map->function != loop::Op::Reinterpret && is_plain(node) &&
          std::ranges::all_of(node->inputs, is_plain);
+}
+
+// Whether a kernel should store this node of its epilogue.
+bool can_end_epilogue(Value node, Value anchor) {
+  if (is_widened_level(node)) return false;
+  return is_kernel_float(node->type) || node->type == anchor->type ||
+         std::get<graph::Map>(node->op).function == loop::Op::Saturate;
 }
 
 // A tensor with the axes of the anchor's result, as [N, H, W, C].
@@ -53,45 +63,57 @@ std::vector<Product::Term> terms_of(Value anchor) {
 
 // The anchor alone, if it has the form of a Product.
 std::optional<Product> as_product(Value anchor) {
-  if (!anchor->is<graph::Conv, graph::MatMul>() || anchor->constant || !is_kernel_float(anchor->type) ||
-      anchor->rank() > 4) {
-    return std::nullopt;
-  }
+  if (!anchor->is<graph::Conv, graph::MatMul>() || anchor->constant || anchor->rank() > 4) return std::nullopt;
+  const DType image = anchor->inputs[0]->type;
+  if (!is_narrow_operand(image) && (!is_kernel_float(image) || image != anchor->type)) return std::nullopt;
   const auto* conv = anchor->as<graph::Conv>();
   Product product{.terms = terms_of(anchor),
                   .groups = conv != nullptr ? conv->groups : 1,
                   .shape = in_product_order(anchor, anchor)->shape};
   const auto regular = [&](const Product::Term& term) {
-    return is_static(term.filter->shape) && term.image->shape[3].is_constant() && term.image->type == anchor->type &&
-           term.filter->type == anchor->type && element_count(term.filter->shape) != 0 &&
+    return is_static(term.filter->shape) && term.image->shape[3].is_constant() && term.image->type == image &&
+           term.filter->type == filter_type(image) && element_count(term.filter->shape) != 0 &&
            element_count(term.image->shape) != 0;
   };
   if (product.terms.empty() || !std::all_of(product.terms.begin(), product.terms.end(), regular)) return std::nullopt;
   return product;
 }
 
-void add_epilogue(Region& region) {
-  const Value anchor = region.nodes.front();
-  loop::Builder builder({});
-  std::unordered_map<Value, loop::ValueId> values{{anchor, builder.load(builder.add_operand(DType::Float32), 0)}};
-  const auto value_of = [&](Value input) {
-    if (const auto found = values.find(input); found != values.end()) return found->second;
-    if (const std::optional<loop::ValueId> literal = emit_literal(builder, input)) return *literal;
-    region.inputs.push_back(input);
-    region.product.operands.push_back(in_product_order(anchor, input));
-    return values[input] = builder.load(builder.add_operand(input->type), 0);
-  };
-  for (const Value node : std::span(region.nodes).subspan(1)) {
+class EpilogueWriter {
+ public:
+  explicit EpilogueWriter(Region& region) : region_(region), anchor_(region.nodes.front()) {}
+
+  void write() {
+    values_[anchor_] = builder_.load(builder_.add_operand(is_float(anchor_->type) ? DType::Float32 : DType::Int32), 0);
+    for (const Value node : std::span(region_.nodes).subspan(1)) compute(node);
+    const Value last = region_.nodes.back();
+    builder_.store(builder_.add_operand(last->type), 0, values_.at(last));
+    region_.product.epilogue = builder_.program();
+    region_.product.type = last->type;
+    region_.result = in_product_order(anchor_, last);
+  }
+
+ private:
+  loop::ValueId compute(Value node) {
     std::vector<loop::ValueId> args;
     for (const Value input : node->inputs) args.push_back(value_of(input));
-    values[node] = builder.apply(std::get<graph::Map>(node->op).function, node->type, args);
+    return values_[node] = builder_.apply(std::get<graph::Map>(node->op).function, node->type, args);
   }
-  const Value last = region.nodes.back();
-  builder.store(builder.add_operand(last->type), 0, values.at(last));
-  region.product.epilogue = builder.program();
-  region.product.type = last->type;
-  region.result = in_product_order(anchor, last);
-}
+
+  loop::ValueId value_of(Value input) {
+    if (const auto found = values_.find(input); found != values_.end()) return found->second;
+    if (const std::optional<loop::ValueId> literal = emit_literal(builder_, input)) return *literal;
+    if (is_widened_level(input) && fits_epilogue(input)) return compute(input);
+    region_.inputs.push_back(input);
+    region_.product.operands.push_back(in_product_order(anchor_, input));
+    return values_[input] = builder_.load(builder_.add_operand(input->type), 0);
+  }
+
+  Region& region_;
+  Value anchor_;
+  loop::Builder builder_{Shape()};
+  std::unordered_map<Value, loop::ValueId> values_;
+};
 
 class RegionFinder {
  public:
@@ -114,7 +136,7 @@ class RegionFinder {
       std::optional<Product> product = as_product(*anchor);
       if (!product) continue;
       Region region{.product = std::move(*product), .nodes = grow(*anchor), .inputs = (*anchor)->inputs};
-      add_epilogue(region);
+      EpilogueWriter(region).write();
       if (!backend.has_tactic_for(region.product)) continue;
       taken_.insert(region.nodes.begin(), region.nodes.end());
       const Value last = region.nodes.back();
@@ -137,7 +159,7 @@ class RegionFinder {
       if (!fits_epilogue(next) || next->shape != anchor->shape || next->scope != anchor->scope || taken_.contains(next))
         break;
       nodes.push_back(next);
-      if (waiting.empty() && is_float(next->type)) closed = nodes.size();
+      if (waiting.empty() && can_end_epilogue(next, anchor)) closed = nodes.size();
     }
     nodes.resize(closed);
     return nodes;

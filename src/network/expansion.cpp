@@ -119,7 +119,12 @@ void Expansion::expand_node(const Node& node, const std::vector<Item>& inputs) {
     }
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (node.outputs[i] != kNoTensor) items_[node.outputs[i]] = std::move(outputs[i]);
+    const TensorId id = node.outputs[i];
+    if (id == kNoTensor) continue;
+    items_[id] = std::move(outputs[i]);
+    if (graph_->current_scope == 0 && items_[id].is_tensor() && !items_[id].tensor->constant) {
+      graph_->tensors.push_back({network_->tensors[id].name, items_[id].tensor});
+    }
   }
 }
 

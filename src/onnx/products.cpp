@@ -159,7 +159,7 @@ Value scaled_term(Value x, double factor, bool whole) {
 Value import_matmul(NodeContext& node) {
   const Value a = node.input(0);
   const Value b = input_like(node, 1, a);
-  return multiply_matrices(a, b);
+  return cast(multiply_matrices(a, b), a->type);
 }
 
 }  // namespace

@@ -36,9 +36,14 @@ Value decompose_pool(Value anchor, const graph::Pool& pool) {
   return reshape(reduce(pool.function, taps, axis_range(x->rank(), taps->rank())), anchor->shape);
 }
 
+Value operand_of(Value product, size_t index) {
+  const Value operand = product->inputs[index];
+  return is_narrow_operand(operand->type) ? cast(operand, product->type) : operand;
+}
+
 Value decompose_matmul(Value anchor) {
   const int rank = anchor->rank();
-  const Value terms = multiply(unsqueeze(anchor->inputs[0], {rank}), unsqueeze(anchor->inputs[1], {rank - 2}));
+  const Value terms = multiply(unsqueeze(operand_of(anchor, 0), {rank}), unsqueeze(operand_of(anchor, 1), {rank - 2}));
   return reshape(reduce(loop::Op::Add, terms, {rank - 1}), anchor->shape);
 }
 
@@ -61,8 +66,8 @@ Value convolve(Value x, Value filter, const std::vector<graph::WindowAxis>& axes
 Value decompose_conv(Value anchor, const graph::Conv& conv) {
   Value sum = nullptr;
   for (size_t term = 0; term < conv.windows.size(); ++term) {
-    const Value part = convolve(anchor->inputs[2 * term], anchor->inputs[2 * term + 1], conv.windows[term], conv.groups,
-                                anchor->shape);
+    const Value part = convolve(operand_of(anchor, 2 * term), operand_of(anchor, 2 * term + 1), conv.windows[term],
+                                conv.groups, anchor->shape);
     sum = sum == nullptr ? part : add(sum, part);
   }
   return sum;

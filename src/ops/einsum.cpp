@@ -206,7 +206,9 @@ class Contraction {
       return reshape(factor.arranged(batch + down + across), shape);
     };
     const Labels labels = batch + rows + columns;
-    return {reshape(matmul(matrices(a, rows, summed), matrices(b, summed, columns)), shape_of(labels)), labels};
+    const Value product = matmul(matrices(a, rows, summed), matrices(b, summed, columns));
+    return {reshape(is_narrow_operand(a.value->type) ? cast(product, a.value->type) : product, shape_of(labels)),
+            labels};
   }
 
   graph::Graph& graph_;

@@ -82,8 +82,12 @@ Value per_block(Value parameter, Value x, int axis, int64_t block) {
 }
 
 Value quantize_steps(Value steps, Value zero_point, DType type, bool saturates) {
-  Value level = is_float(type) ? as_real(steps) : graph::map(Op::Round, {as_real(steps)});
+  Value level = as_real(steps);
+  const bool in_one_step = is_narrow_operand(type) && level->type == DType::Float32 && (saturates || !is_float(type));
+  if (in_one_step && zero_point == nullptr) return saturate(level, type);
+  if (!is_float(type)) level = graph::map(Op::Round, {level});
   if (zero_point != nullptr) level = add(level, cast(zero_point, level->type));
+  if (in_one_step) return saturate(level, type);
   const Value clamped = clamp_to(level, type);  // Also refuses other types.
   return cast(saturates || !is_float(type) ? clamped : level, type);
 }

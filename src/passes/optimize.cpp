@@ -5,15 +5,20 @@
 namespace trivet::passes {
 
 void optimize(graph::Graph& graph, const Options& options, const Logger& logger) {
+  const Precisions& precisions = options.precisions;
   const struct {
     const char* name;
-    void (*run)(graph::Graph&);
+    std::function<void(graph::Graph&)> run;
     bool wanted = true;
   } pipeline[] = {
       {"simplify", simplify, options.rewrites},
       {"fold_scales", fold_scales, options.rewrites},
       {"merge_summed_convolutions", merge_summed_convolutions, options.rewrites},
-      {"use_fp16", use_fp16, options.fp16},
+      {"before_precision", options.before_precision, options.before_precision != nullptr},
+      {"quantize", [&](graph::Graph& g) { quantize(g, precisions, logger); }},
+      {"use_narrow_products", [&](graph::Graph& g) { use_narrow_products(g, precisions.kernels); }, options.rewrites},
+      {"fold_requantization", fold_requantization, options.rewrites},
+      {"narrow_floats", [&](graph::Graph& g) { narrow_floats(g, precisions, logger); }},
       {"split_wide_concats", split_wide_concats},
       {"decompose_softmax", decompose_softmax},
       {"split_long_reductions", split_long_reductions, options.rewrites},

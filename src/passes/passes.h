@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "passes/precision.h"
 #include "trivet/types.h"
 
 namespace trivet::passes {
@@ -23,16 +24,14 @@ void fold_scales(graph::Graph& graph);
 // Makes one convolution of two that are added, as a residual block's last one and its projection shortcut are.
 void merge_summed_convolutions(graph::Graph& graph);
 
-// Gives convolutions and matrix products FP16 operands. What is computed from their results alone is FP16 too, but
-// sums, other constants and the graph's inputs and outputs keep their types.
-void use_fp16(graph::Graph& graph);
-
 // Softmax has no tuned kernel, and its stages fuse best as ordinary nodes.
 void decompose_softmax(graph::Graph& graph);
 
 struct Options {
-  bool fp16 = false;
+  Precisions precisions;
   bool rewrites = true;  // If not, only the passes that the precision and lowering need
+  // Called just before the passes of passes/precision.h. It may change the graph's outputs.
+  std::function<void(graph::Graph&)> before_precision;
 };
 
 // Runs the passes in order, and the verifier after each.

@@ -25,6 +25,10 @@ void replace_roots(graph::Scope& scope, const std::vector<Value>& replacements) 
 }  // namespace
 
 void rewrite(graph::Graph& graph, const Rule& rule) {
+  rewrite_knowing_originals(graph, [&](Value, Value node, const Uses& uses) { return rule(node, uses); });
+}
+
+void rewrite_knowing_originals(graph::Graph& graph, const std::function<Value(Value, Value, const Uses&)>& rule) {
   const std::vector<Value> nodes = graph.live_nodes();
   std::vector<int> old_uses(graph.node_count());
   for (const graph::Output& output : graph.outputs) ++old_uses[output.value->id];
@@ -41,7 +45,7 @@ void rewrite(graph::Graph& graph, const Rule& rule) {
     std::vector<Value> inputs;
     for (const Value input : node->inputs) inputs.push_back(replacements[input->id]);
     Value result = inputs == node->inputs ? node : rebuild(node, std::move(inputs));
-    if (const Value replacement = rule(result, uses)) result = replacement;
+    if (const Value replacement = rule(node, result, uses)) result = replacement;
     if (result->shape != node->shape) {
       fail("{} of shape {} became {}", to_string(node->op), to_string(node->shape), to_string(result->shape));
     }
@@ -50,6 +54,9 @@ void rewrite(graph::Graph& graph, const Rule& rule) {
   }
   graph.current_origins.clear();
   for (graph::Output& output : graph.outputs) output.value = cast(replacements[output.value->id], output.value->type);
+  for (graph::Output& tensor : graph.tensors) {
+    if (const Value replacement = replacements[tensor.value->id]) tensor.value = replacement;
+  }
   for (graph::Scope& scope : graph.scopes) replace_roots(scope, replacements);
 }
 

@@ -27,6 +27,11 @@ using Rule = std::function<graph::Value(graph::Value node, const Uses& uses)>;
 // drop out, and those that have become equal merge. Outputs keep their types.
 void rewrite(graph::Graph& graph, const Rule& rule);
 
+// The same for a rule that rests on what was learned about the graph beforehand.
+void rewrite_knowing_originals(
+    graph::Graph& graph,
+    const std::function<graph::Value(graph::Value original, graph::Value node, const Uses& uses)>& rule);
+
 // Within its scope, new nodes also carry the origins of `node`.
 class AlsoFrom {
  public:

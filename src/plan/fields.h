@@ -24,6 +24,7 @@ auto fields(Is<Requirement> auto& rule) { return std::tie(rule.left, rule.right,
 // A buffer's data is stored apart.
 auto fields(Is<Buffer> auto& buffer) { return std::tie(buffer.kind, buffer.type, buffer.shape, buffer.name); }
 auto fields(Is<WeightCopy> auto& copy) { return std::tie(copy.name, copy.original); }
+auto fields(Is<Assumption> auto& rule) { return std::tie(rule.name, rule.least, rule.most); }
 auto fields(Is<FixedWeight> auto& weight) { return std::tie(weight.name, weight.checksum); }
 
 auto fields(Is<loop::Bound> auto& bound) { return std::tie(bound.index, bound.extent); }
@@ -65,8 +66,8 @@ auto fields(Is<CheckData> auto& check) { return std::tie(check.steps, check.buff
 // The target and the symbols come earlier, ahead of the table of Dims. The kernels and the source come later.
 auto fields(Is<Plan> auto& plan) {
   return std::tie(plan.stripped, plan.profiles, plan.sizing, plan.script, plan.buffers, plan.inputs, plan.outputs,
-                  plan.steps, plan.recipes, plan.fixed_weights, plan.weight_copies, plan.unused_weights,
-                  plan.weight_checksums, plan.fingerprints);
+                  plan.steps, plan.recipes, plan.fixed_weights, plan.assumptions, plan.scales, plan.weight_copies,
+                  plan.unused_weights, plan.weight_checksums, plan.fingerprints);
 }
 
 template <class T>

@@ -183,6 +183,16 @@ struct FixedWeight {
   uint64_t checksum = 0;
 };
 
+// The steps are right only while every element of a weight is from `least` to `most`. A refit that breaks this is
+// refused.
+struct Assumption {
+  std::string name;
+  double least = 0, most = 0;
+};
+
+// Where the scales of quantised activations came from, other than the model.
+enum class Scales : uint8_t { None, Calibrated, Placeholders };
+
 // What a portable engine is built again from, on a device that cannot run its steps.
 struct Source {
   // Of `network`, which only the builder reads (builder/stored_network.h).
@@ -212,6 +222,8 @@ struct Plan {
   std::vector<Bytes> kernels;     // Cubins
   std::vector<LoopCall> recipes;  // In order; each stores to one Staging or Packed buffer, and uses no symbol.
   std::vector<FixedWeight> fixed_weights;
+  std::vector<Assumption> assumptions;
+  Scales scales = Scales::None;
   std::vector<WeightCopy> weight_copies;
   // Sorted checksums of the names of the model's other constants, which a refit ignores.
   std::vector<uint64_t> unused_weights;

@@ -43,7 +43,7 @@ class WithNvrtc : public ::testing::Test {
 
   plan::Plan lower_for_h100(const MakeGraph& make, bool fp16) {
     const std::unique_ptr<Graph> graph = make_graph(make);
-    passes::optimize(*graph, {.fp16 = fp16}, {});
+    passes::optimize(*graph, {.precisions = {.products = fp16 ? Precision::FP16 : Precision::FP32}}, {});
     return lower_to_loops(*graph, cuda::make_backend({kH100, graph->symbols}, pool_, {}).get());
   }
 

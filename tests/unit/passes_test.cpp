@@ -180,7 +180,7 @@ TEST(Passes, Fp16KeepsSumsBiasesAndOutputsWide) {
     return reduce(loop::Op::Add, multiply(features, scalar_like(features, 100)), {2, 3});
   };
   const std::unique_ptr<Graph> graph = make_graph(make);
-  passes::use_fp16(*graph);
+  passes::narrow_floats(*graph, {.products = Precision::FP16}, {});
   verify(*graph);
   for (const Value node : graph->live_nodes()) {
     if (node->is<graph::Conv>()) {

@@ -347,7 +347,7 @@ TEST(RandomGraphs, AreRightAfterPassesInTheGpusLayouts) {
   }
   for (const bool fp16 : {false, true}) {
     check_random_graphs(fp16 ? 1e-2 : 1e-5, [&](graph::Graph& graph) {
-      passes::optimize(graph, {.fp16 = fp16}, {});
+      passes::optimize(graph, {.precisions = {.products = fp16 ? Precision::FP16 : Precision::FP32}}, {});
       return lower_to_loops(graph, cuda::make_backend({h100, graph.symbols}, pool, {}).get());
     });
   }

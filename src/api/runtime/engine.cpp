@@ -70,6 +70,10 @@ std::vector<StepInfo> Engine::steps() const {
   return steps ? *std::move(steps) : std::vector<StepInfo>();
 }
 
+bool Engine::has_placeholder_scales() const {
+  return state_ && state_->engine->plan().scales == plan::Scales::Placeholders;
+}
+
 bool Engine::has_weights() const { return state_ && state_->engine->has_weights(); }
 
 Result<Context> Engine::create_context() const {

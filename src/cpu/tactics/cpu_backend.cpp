@@ -87,6 +87,7 @@ class CpuBackend final : public lower::Backend {
   int row_alignment() const override { return sizeof(float); }
 
   bool has_tactic_for(const Product& product) const override {
+    if (size_of(product.terms[0].image->type) == 1 || size_of(product.type) == 1) return false;
     return std::ranges::none_of(product.terms,
                                 [](const Product::Term& term) { return element_count(term.filter->shape) == 0; });
   }

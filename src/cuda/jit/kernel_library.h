@@ -8,7 +8,7 @@
 #include "base/thread_pool.h"
 #include "cuda/jit/nvrtc.h"
 #include "plan/plan.h"
-#include "trivet/builder.h"
+#include "trivet/types.h"
 
 namespace trivet::cuda {
 

@@ -11,6 +11,19 @@ __forceinline__ auto rounded(Register x) {
   return widen(element);
 }
 
+template <class T>
+__forceinline__ auto saturated(float x) {
+  return rounded<T>(minimum(maximum(x, -448.0f), 448.0f));
+}
+template <>
+__forceinline__ auto saturated<u8>(float x) {
+  return i64(x != x ? 0 : rintf(minimum(maximum(x, 0.0f), 255.0f)));
+}
+template <>
+__forceinline__ auto saturated<signed char>(float x) {
+  return i64(x != x ? 0 : rintf(minimum(maximum(x, -128.0f), 127.0f)));
+}
+
 template <class From, class To, class Register>
 __forceinline__ auto reinterpreted(Register x) {
   From element;

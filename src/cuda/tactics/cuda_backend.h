@@ -5,6 +5,7 @@
 
 #include "base/thread_pool.h"
 #include "lower/backend.h"
+#include "passes/precision.h"
 
 namespace trivet::cuda {
 
@@ -16,5 +17,7 @@ struct BackendOptions {
 
 // Kernels compile on `pool`. It needs NVRTC, but no GPU.
 std::unique_ptr<lower::Backend> make_backend(BackendOptions options, ThreadPool& pool, const Logger& logger);
+
+passes::NarrowKernels narrow_kernels(const plan::Target& target);
 
 }  // namespace trivet::cuda

@@ -100,6 +100,7 @@ std::string scalar_expression(const loop::Node& node, DType argument_type, std::
   switch (node.op) {
     case Op::Constant: return is_float(node.type) ? real_literal(node.real, node.type) : integer_literal(node.integer);
     case Op::Cast: return call(formatted("rounded<{}>", element_type(node.type)));
+    case Op::Saturate: return call(formatted("saturated<{}>", element_type(node.type)));
     case Op::Reinterpret:
       return call(
           formatted("reinterpreted<{}, {}>", element_type(static_cast<DType>(node.integer)), element_type(node.type)));
