@@ -8,8 +8,8 @@
 
 namespace trivet::builder {
 
-// The whole pipeline. Unless the plan is stripped its recipes have run; only a portable one keeps its source weights.
-// `timing_cache` is what lies behind that of the options.
+// Settles the options, with the help of their samples, and then compiles (builder/compile.h). `timing_cache` is what
+// lies behind that of the options.
 plan::Plan build_plan(const network::Network& network, runtime::Device& device, const BuildOptions& options,
                       const Logger& logger, SharedTimings* timing_cache = nullptr);
 

@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "builder/builder.h"
+#include "builder/compile.h"
 #include "builder/stored_network.h"
 #include "plan/file_format.h"
 #include "runtime/fit.h"
@@ -122,7 +122,7 @@ void write_cached(const fs::path& file, const plan::Plan& plan, const Logger& lo
 plan::Plan build_stripped(StoredNetwork stored, const Values& values, runtime::Device& device, const Logger& logger) {
   fill_constants(stored.network, values);
   stored.options.portable = stored.options.strip_weights = true;
-  plan::Plan plan = build_plan(stored.network, device, stored.options, logger);
+  plan::Plan plan = compile(stored.network, device, stored.options, logger);
   check_constants(plan, values);
   return plan;
 }
@@ -164,6 +164,7 @@ plan::Plan rebuild(const plan::Plan& original, runtime::Device& device, const Lo
         plan ? "The cache has one" : "Building it again", runtime::describe(device.target()));
     if (!plan) {
       plan = build_stripped(std::move(stored), values, device, logger);
+      plan->scales = original.scales;
       write_cached(file, *plan, logger);
     }
   }

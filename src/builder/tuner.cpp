@@ -75,8 +75,7 @@ class Tuner {
     for (const lower::OpenStep& open : open_steps) {
       std::vector<Problem> problems = problems_of(open);
       if (problems.empty()) {
-        const std::string& tactic = tactic_by_estimate(open.choice, points_.optima().front()->symbols);
-        plan_.steps[open.step].variants = {variant_for(open.choice, tactic)};
+        estimate(open);
         continue;
       }
       for (const Problem& problem : by_step.emplace_back(std::move(problems))) {
@@ -105,6 +104,11 @@ class Tuner {
     }
     share_winners(unsolved);
     for (const std::vector<Problem>& problems : by_step) set_variants(problems);
+  }
+
+  void estimate(const lower::OpenStep& open) {
+    const std::string& tactic = tactic_by_estimate(open.choice, points_.optima().front()->symbols);
+    plan_.steps[open.step].variants = {variant_for(open.choice, tactic)};
   }
 
  private:
@@ -289,6 +293,13 @@ class Tuner {
 void tune(lower::Lowered& lowered, lower::Backend& backend, runtime::Device& device, BuildTimings& cache,
           const Progress& progress, const Logger& logger) {
   Tuner(lowered.plan, backend, device, cache, logger).run(lowered.open_steps, progress);
+}
+
+void choose_by_estimates(lower::Lowered& lowered, lower::Backend& backend, runtime::Device& device,
+                         BuildTimings& cache) {
+  const Logger silent;
+  Tuner tuner(lowered.plan, backend, device, cache, silent);
+  for (const lower::OpenStep& open : lowered.open_steps) tuner.estimate(open);
 }
 
 }  // namespace trivet::builder

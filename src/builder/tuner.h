@@ -12,4 +12,8 @@ namespace trivet::builder {
 void tune(lower::Lowered& lowered, lower::Backend& backend, runtime::Device& device, BuildTimings& cache,
           const Progress& progress, const Logger& logger);
 
+// Gives each open step the one tactic that has the best estimate at the optimum shapes.
+void choose_by_estimates(lower::Lowered& lowered, lower::Backend& backend, runtime::Device& device,
+                         BuildTimings& cache);
+
 }  // namespace trivet::builder

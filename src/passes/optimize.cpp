@@ -25,6 +25,7 @@ void optimize(graph::Graph& graph, const Options& options, const Logger& logger)
   };
   within("internal error in the imported graph", [&] { verify(graph); });
   for (const auto& pass : pipeline) {
+    if (options.stops_before_precision && std::string_view(pass.name) == "before_precision") return;
     if (!pass.wanted) continue;
     const size_t before = graph.node_count();
     within(formatted("internal error in the pass {}", pass.name), [&] {

@@ -32,6 +32,7 @@ struct Options {
   bool rewrites = true;  // If not, only the passes that the precision and lowering need
   // Called just before the passes of passes/precision.h. It may change the graph's outputs.
   std::function<void(graph::Graph&)> before_precision;
+  bool stops_before_precision = false;
 };
 
 // Runs the passes in order, and the verifier after each.

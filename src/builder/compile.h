@@ -1,0 +1,42 @@
+// The pipeline from a network to a plan, for options that are settled: they are checked, their tensor_ranges are
+// complete, and neither their calibration nor their max_error is looked at.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "builder/timings.h"
+#include "network/network.h"
+#include "passes/precision.h"
+#include "plan/plan.h"
+#include "runtime/device.h"
+#include "trivet/builder.h"
+
+namespace trivet::builder {
+
+struct CompileExtras {
+  // As in passes::Options.
+  std::function<void(graph::Graph&)> before_precision;
+  // The plan is only to be run on samples. Estimates choose its tactics and it has its weights; the options' timing
+  // caches, progress, dump_kernels and portability are passed over.
+  bool is_trial = false;
+  // What lies behind that of the options.
+  SharedTimings* timing_cache = nullptr;
+};
+
+// Unless the plan is stripped its recipes have run; only a portable one keeps its source weights.
+plan::Plan compile(const network::Network& network, runtime::Device& device, const BuildOptions& options,
+                   const Logger& logger, const CompileExtras& extras = {});
+
+// The graph that compile() would show to before_precision.
+std::unique_ptr<graph::Graph> graph_before_precision(const network::Network& network, const BuildOptions& options);
+
+// Those of the options, checked and completed.
+std::vector<Profile> profiles_of(const network::Network& network, const BuildOptions& options);
+
+passes::NarrowKernels narrow_kernels(const plan::Target& target);
+
+// Whether the target has kernels for products of such operands.
+bool has_precision(const plan::Target& target, Precision precision);
+
+}  // namespace trivet::builder
