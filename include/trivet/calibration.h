@@ -35,7 +35,8 @@ struct Calibration {
   BatchSource batches;
   std::filesystem::path data;
 
-  CalibrationMethod method = CalibrationMethod::Entropy;
+  // With none it is Entropy, unless the accuracy guard measures less error with another.
+  std::optional<CalibrationMethod> method;
   double percentile = 99.99;
 
   // In TensorRT's format. If it exists its ranges are used and nothing is calibrated; otherwise it is written.
