@@ -30,6 +30,7 @@ class Network {
   static Result<Network> from_onnx_bytes(std::span<const std::byte> bytes);
 
   std::vector<TensorInfo> inputs() const;
+  std::vector<std::string> output_names() const;
   // Names the nodes whose operators Trivet lacks. It takes a build to judge attributes and shapes too.
   Status check_operators() const;
 

@@ -28,6 +28,13 @@ std::vector<TensorInfo> Network::inputs() const {
   return inputs ? *std::move(inputs) : std::vector<TensorInfo>();
 }
 
+std::vector<std::string> Network::output_names() const {
+  std::vector<std::string> names;
+  if (!state_) return names;
+  for (const network::TensorId id : state_->network.outputs) names.push_back(state_->network.tensors[id].name);
+  return names;
+}
+
 Status Network::check_operators() const {
   return guarded([&] {
     const network::Network& model = Internals::state(*this).network;
