@@ -23,7 +23,11 @@ std::vector<std::string> origins_of(std::span<const Value> nodes) {
 // It has no variants yet.
 plan::Step step_for(std::span<const Value> nodes) {
   const std::vector<std::string> names = origins_of(nodes);
-  return {.name = plan::name_for(names), .nodes = names};
+  plan::Step step{.name = plan::name_for(names), .nodes = names};
+  for (const Value node : nodes) {
+    if (node->is<graph::Conv, graph::MatMul>()) step.operand_type = node->inputs[0]->type;
+  }
+  return step;
 }
 
 // Axes of size 1 have no stride of their own; this gives them one that any kernel accepts.
@@ -294,7 +298,7 @@ void Steps::add_loop(Value value, const std::vector<int>& order, plan::BufferId 
     return;
   }
   plan::Step step = step_for(emitter.computed());
-  if (step.nodes.empty()) step = next_step_;
+  if (step.nodes.empty()) step = {.name = next_step_.name, .nodes = next_step_.nodes};
   step.variants = {{0, "loop", backend_.loop_action(builder.call())}};
   plan_.steps.push_back(std::move(step));
 }

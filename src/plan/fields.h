@@ -53,7 +53,7 @@ auto fields(Is<CudaCall> auto& call) {
 }
 auto fields(Is<Variant> auto& variant) { return std::tie(variant.guard, variant.tactic, variant.action); }
 // Its name follows, if it has no nodes.
-auto fields(Is<Step> auto& step) { return std::tie(step.nodes, step.variants); }
+auto fields(Is<Step> auto& step) { return std::tie(step.nodes, step.variants, step.operand_type); }
 
 auto fields(Is<RunSteps> auto& steps) { return std::tie(steps.first, steps.end); }
 auto fields(Is<SetSizes> auto& set) { return std::tie(set.symbols, set.values); }

@@ -49,7 +49,7 @@ struct Buffer {
   BufferKind kind = BufferKind::Activation;
   DType type = DType::Float32;
   Shape shape;  // Static, except for the first three kinds and Host. An Input's sizes are constants or lone symbols.
-  std::string name;  // Input, Output, Weight and some Literals
+  std::string name;  // Input, Output, Weight, some Literals, and those that an Assumption is about
   Bytes data;        // Literal; Weight during a build; Packed once the recipes have run
 };
 
@@ -124,9 +124,10 @@ struct Variant {
 };
 
 struct Step {
-  std::string name;                // For messages: name_for(nodes) or, if there are none, what it is for.
-  std::vector<Variant> variants;   // The first that applies runs; the last applies always.
-  std::vector<std::string> nodes;  // Those of the model that it computes
+  std::string name;                   // For messages: name_for(nodes) or, if there are none, what it is for.
+  std::vector<Variant> variants;      // The first that applies runs; the last applies always.
+  std::vector<std::string> nodes;     // Those of the model that it computes
+  std::optional<DType> operand_type;  // Of its convolution or matrix product, if it has one
 };
 
 std::string name_for(std::span<const std::string> nodes);
@@ -183,8 +184,8 @@ struct FixedWeight {
   uint64_t checksum = 0;
 };
 
-// The steps are right only while every element of a weight is from `least` to `most`. A refit that breaks this is
-// refused.
+// The steps are right only while every element of the buffers of this name is from `least` to `most`: of a weight, or
+// of what a recipe makes. A refit that breaks this is refused.
 struct Assumption {
   std::string name;
   double least = 0, most = 0;

@@ -25,14 +25,15 @@ bool rounds_to_tf32(const plan::Action& action) {
          });
 }
 
-std::string_view precision_of(const plan::Plan& plan, const plan::Action& action) {
+std::string_view precision_of(const plan::Plan& plan, const plan::Step& step, const plan::Action& action) {
+  if (rounds_to_tf32(action)) return "tf32";
+  if (step.operand_type) return name_of(*step.operand_type);
   std::vector<DType> types;
   for (const plan::BufferId id : buffers_of(action)) types.push_back(plan.buffers[id].type);
   if (types.empty()) return "none";
-  const DType type = std::ranges::min(types, {}, [](DType each) {
+  return name_of(std::ranges::min(types, {}, [](DType each) {
     return is_float(each) ? std::pair(0, bits_of(each)) : std::pair(1, -bits_of(each));
-  });
-  return rounds_to_tf32(action) ? "tf32" : name_of(type);
+  }));
 }
 
 }  // namespace
@@ -67,7 +68,7 @@ std::vector<StepInfo> step_infos(const plan::Plan& plan) {
   std::vector<StepInfo> infos;
   for (const plan::Variant* variant : likely_variants(plan)) {
     const plan::Step& step = plan.steps[infos.size()];
-    infos.push_back({step.name, variant->tactic, std::string(precision_of(plan, variant->action)), step.nodes});
+    infos.push_back({step.name, variant->tactic, std::string(precision_of(plan, step, variant->action)), step.nodes});
   }
   return infos;
 }
