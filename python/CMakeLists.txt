@@ -19,7 +19,7 @@ endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/trivet)
 
-nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP bindings.cpp)
+nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP bindings.cpp building.cpp)
 target_link_libraries(_native PRIVATE trivet)
 # The library's symbols stay private, so that another copy of fmt or xxHash in the process cannot clash with them.
 target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)

@@ -14,40 +14,15 @@
 #include <tuple>
 #include <utility>
 
+#include "conversions.h"
 #include "trivet/trivet.h"
-
-namespace nb = nanobind;
 
 namespace trivet {
 namespace {
 
-using InputBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using OutputBytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
-// Each input's name, min, opt and max
-using Ranges = std::vector<std::tuple<nb::bytes, Dims, Dims, Dims>>;
-
-std::string from_python(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 nb::bytes to_python(const std::string& text) { return nb::bytes(text.data(), text.size()); }
-
-// Messages quote names from the model, which need not be UTF-8.
-nb::object readable(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
-}
-
-// Runs a call of the API while other Python threads go on, and raises trivet.Error if it fails.
-template <class Call>
-auto checked(Call call) {
-  auto result = [&] {
-    const nb::gil_scoped_release release;
-    return call();
-  }();
-  if (!result) {
-    PyErr_SetObject(nb::module_::import_("trivet").attr("Error").ptr(), readable(result.message()).ptr());
-    throw nb::python_error();
-  }
-  if constexpr (!std::is_same_v<decltype(result), Status>) return *std::move(result);
-}
 
 void log_to_python(Severity severity, std::string_view message) {
   constexpr int kLevels[] = {40, 30, 20, 10};  // logging.ERROR to logging.DEBUG
@@ -84,33 +59,10 @@ Network read_bytes(const nb::bytes& bytes) {
   return checked([&] { return Network::from_onnx_bytes(span); });
 }
 
-std::map<std::string, ShapeRange> from_python(const Ranges& ranges) {
-  std::map<std::string, ShapeRange> by_name;
-  for (const auto& [name, min, opt, max] : ranges) by_name[from_python(name)] = {min, opt, max};
-  return by_name;
-}
-
 Ranges to_python(const std::map<std::string, ShapeRange>& by_name) {
   Ranges ranges;
   for (const auto& [name, range] : by_name) ranges.emplace_back(to_python(name), range.min, range.opt, range.max);
   return ranges;
-}
-
-Engine build_engine(const Network& network, const Device& device, Precision precision,
-                    const std::vector<std::pair<Ranges, Ranges>>& profiles, int optimization_level, bool strip_weights,
-                    bool portable, const nb::bytes& timing_cache_file, const TimingCache& timing_cache,
-                    bool strict_timing_cache, bool error_on_timing_cache_miss, const nb::bytes& dump_kernels) {
-  BuildOptions options{.precision = precision,
-                       .optimization_level = optimization_level,
-                       .strip_weights = strip_weights,
-                       .portable = portable,
-                       .timing_cache_file = from_python(timing_cache_file),
-                       .timing_cache = timing_cache,
-                       .strict_timing_cache = strict_timing_cache,
-                       .error_on_timing_cache_miss = error_on_timing_cache_miss,
-                       .dump_kernels = from_python(dump_kernels)};
-  for (const auto& [shapes, values] : profiles) options.profiles.push_back({from_python(shapes), from_python(values)});
-  return checked([&] { return build(network, device, options); });
 }
 
 Engine load_engine(const nb::bytes& file, const Device& device) {
@@ -146,15 +98,6 @@ void set_output_allocator(Context& context, const TensorInfo& output,
                           const std::function<uintptr_t(Dims, size_t)>& allocate) {
   const auto allocator = [allocate](const Dims& shape, size_t bytes) { return to_pointer(allocate(shape, bytes)); };
   checked([&] { return context.set_output_allocator(output.name, allocator); });
-}
-
-// No type at all, which the library refuses, unless Trivet has one of this name.
-DType type_named(std::string_view name) {
-  for (int number = 1; number <= UINT8_MAX; ++number) {
-    const auto type = static_cast<DType>(number);
-    if (size_of(type) > 0 && name_of(type) == name) return type;
-  }
-  return {};
 }
 
 // Each weight's name, type, shape and address
@@ -226,6 +169,7 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("inputs", [](const Engine& engine) { return engine.inputs(); })
       .def_prop_ro("outputs", [](const Engine& engine) { return engine.outputs(); })
       .def_prop_ro("has_weights", &Engine::has_weights)
+      .def_prop_ro("has_placeholder_scales", &Engine::has_placeholder_scales)
       .def_prop_ro("steps",
                    [](const Engine& engine) {
                      nb::list steps;
@@ -305,10 +249,6 @@ void bind(nb::module_& module) {
   nb::set_leak_warnings(false);
   module.attr("version") = kVersion;
 
-  nb::enum_<Precision>(module, "Precision")
-      .value("FP32", Precision::FP32)
-      .value("TF32", Precision::TF32)
-      .value("FP16", Precision::FP16);
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_prop_ro("name", [](const TensorInfo& info) { return to_python(info.name); })
       .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.type); })
@@ -322,13 +262,15 @@ void bind(nb::module_& module) {
   nb::class_<Network>(module, "Network")
       .def_static("from_file", read_file)
       .def_static("from_bytes", read_bytes)
+      .def_prop_ro("inputs", &Network::inputs)
       .def("check_operators", [](const Network& network) { checked([&] { return network.check_operators(); }); });
   bind_timing_cache(module);
   bind_engine(module);
   bind_context(module);
   bind_inspection(module);
   bind_refitter(module);
-  module.def("build", build_engine).def("load", load_engine).def("open_device_for", open_device_for);
+  bind_building(module);
+  module.def("load", load_engine).def("open_device_for", open_device_for);
   module.def("onnx_operators", [] {
     std::vector<std::pair<std::string, std::string>> limits;
     for (const OperatorInfo& info : onnx_operators()) limits.emplace_back(info.name, info.limits);

@@ -10,13 +10,16 @@ import importlib
 from types import ModuleType
 
 from trivet._arguments import Error, Values
+from trivet._calibration import Calibrator
+from trivet._compile import compile
 from trivet._inspect import inspect
-from trivet._model import Model, Step, TensorInfo, compile, default_device, load
+from trivet._model import Model, Step, TensorInfo, default_device, load
 from trivet._native import version as __version__
 from trivet._refitter import Refitter, WeightInfo
 from trivet._timing_cache import TimingCache
 
 __all__ = [
+    "Calibrator",
     "Error",
     "Model",
     "Refitter",

@@ -77,13 +77,6 @@ def open_device(device: str | int | None, threads: int | None, target: str | Non
     return _native.Device.open(*parse_device(device, threads, target))
 
 
-def parse_precision(precision: str) -> _native.Precision:
-    try:
-        return _native.Precision[str(precision).upper()]
-    except KeyError:
-        raise Error(f'precision must be "fp32", "tf32" or "fp16", not {precision!r}') from None
-
-
 def parse_shape(name: str, shape: Any) -> list[int]:
     if not np.iterable(shape):
         raise Error(f"the shape of {name!r} must be a sequence of sizes, not {shape!r}")

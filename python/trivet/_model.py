@@ -1,7 +1,7 @@
-"""Building, loading and running engines."""
+"""Loading and running engines."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from trivet import _arguments as arguments
 from trivet import _native
-from trivet._arguments import FilePath, Profile, Shape, Values
+from trivet._arguments import FilePath, Shape, Values
 from trivet._refitter import Refitter, WeightInfo, WeightSource, describe_weights
-from trivet._timing_cache import TimingCache, file_and_object
 
 DeviceKind = Literal["cpu", "cuda"]
 # Given an output's shape and its size in bytes, returns the address of device memory for it.
@@ -93,6 +92,12 @@ class Model:
         """False for a stripped engine until it is refitted."""
         with self._lock:
             return self._engine.has_weights
+
+    @property
+    def has_placeholder_scales(self) -> bool:
+        """True if it was built for INT8 or FP8 with no ranges: it may be timed, but its results mean nothing."""
+        with self._lock:
+            return self._engine.has_placeholder_scales
 
     def run(self, inputs: Mapping[str, ArrayLike], *, profile: int | None = None) -> dict[str, NDArray[Any]]:
         """Runs the model on arrays in host memory, and returns new arrays by output name.
@@ -246,60 +251,6 @@ class _Allocators:
             self._context.set_address(output, 0)
         if self._failure is not None:
             raise self._failure from None
-
-
-def compile(
-    model: FilePath | bytes | bytearray | memoryview,
-    *,
-    device: str | int | None = None,
-    target: str | None = None,
-    precision: str = "tf32",
-    shapes: Profile | None = None,
-    profiles: Sequence[Profile] | None = None,
-    optimization_level: int = 3,
-    threads: int | None = None,
-    strip_weights: bool = False,
-    portable: bool = False,
-    timing_cache: FilePath | TimingCache | None = None,
-    strict_timing_cache: bool = False,
-    error_on_timing_cache_miss: bool = False,
-    dump_kernels: FilePath | None = None,
-) -> Model:
-    """Builds an engine from an ONNX file, or from its bytes.
-
-    Args:
-        device: "cpu", "cuda" or a GPU's index. By default, the GPU if there is one.
-        target: in place of `device`, "cpu" or an architecture such as "sm_90", which needs no GPU. Tactics then come
-            from the timing cache or from estimates, and the model can be saved but not run.
-        precision: "fp32" (exact), "tf32" or "fp16". A CPU computes all three in FP32.
-        shapes: by input name, (min, opt, max) or a single shape. A dynamic axis of any other input takes any size.
-            A shape tensor may be given `Values`.
-        profiles: several such dicts, in place of `shapes`. The engine is tuned for each, and takes what fits any.
-        optimization_level: from 0 to 5. At 0 nothing is rewritten, fused or tuned.
-        threads: for work on the CPU. By default, every core that the process may use.
-        strip_weights: leaves the weights out, until `Model.refit`.
-        portable: stores the network too, so that `load` builds the engine again for a device that cannot run it.
-        timing_cache: a `TimingCache` or a file, which is read and added to. Builds that share one choose alike.
-        strict_timing_cache: a damaged or foreign cache, or one of other GPUs only, is an error and not a warning.
-        error_on_timing_cache_miss: a problem that the cache lacks is an error.
-        dump_kernels: a folder to write the generated CUDA to.
-    """
-    ranges = arguments.parse_profiles(shapes, profiles)
-    level = arguments.whole_number(optimization_level, "optimization_level", bits=31)
-    native_precision = arguments.parse_precision(precision)
-    cache = *file_and_object(timing_cache), bool(strict_timing_cache), bool(error_on_timing_cache_miss)
-    dump = b"" if dump_kernels is None else arguments.encode_path(dump_kernels)
-    if isinstance(model, bytes | bytearray | memoryview):
-        network = _native.Network.from_bytes(bytes(model))
-    else:
-        network = _native.Network.from_file(arguments.encode_path(model))
-    opened = arguments.open_device(device, threads, target)
-    return Model(
-        _native.build(
-            network, opened, native_precision, ranges, level, bool(strip_weights), bool(portable), *cache, dump
-        ),
-        opened,
-    )
 
 
 def load(

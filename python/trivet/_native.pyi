@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 _Dims: TypeAlias = Sequence[int]
 _Ranges: TypeAlias = Sequence[tuple[bytes, _Dims, _Dims, _Dims]]
+_Formats: TypeAlias = Sequence[tuple[bytes, tuple[str | None, TensorFormat]]]
+_Batch: TypeAlias = tuple[str, Sequence[tuple[bytes, str, _Dims, NDArray[np.uint8]]]]
 
 version: str
 
@@ -14,6 +16,32 @@ class Precision(enum.Enum):
     FP32 = 0
     TF32 = 1
     FP16 = 2
+    BF16 = 3
+    INT8 = 4
+    FP8 = 5
+
+class PrecisionConstraints(enum.Enum):
+    NONE = 0
+    PREFER = 1
+    OBEY = 2
+
+class CalibrationMethod(enum.Enum):
+    ENTROPY = 0
+    MINMAX = 1
+    PERCENTILE = 2
+
+class TensorFormat(enum.Enum):
+    LINEAR = 0
+    CHW2 = 1
+    HWC8 = 2
+    CHW4 = 3
+    CHW16 = 4
+    CHW32 = 5
+    DHWC8 = 6
+    CDHW32 = 7
+    HWC = 8
+    HWC16 = 9
+    DHWC = 10
 
 class TensorInfo:
     @property
@@ -40,6 +68,8 @@ class Network:
     def from_file(file: bytes, /) -> Network: ...
     @staticmethod
     def from_bytes(model: bytes, /) -> Network: ...
+    @property
+    def inputs(self) -> list[TensorInfo]: ...
     def check_operators(self) -> None: ...
 
 class TimingCache:
@@ -76,6 +106,8 @@ class Engine:
     @property
     def has_weights(self) -> bool: ...
     @property
+    def has_placeholder_scales(self) -> bool: ...
+    @property
     def steps(self) -> list[tuple[str, str]]: ...
     @property
     def profiles(self) -> list[tuple[_Ranges, _Ranges]]: ...
@@ -106,21 +138,35 @@ class EngineInfo:
     def of_file(file: bytes, /) -> EngineInfo: ...
     def spell(self, format: InfoFormat, /) -> str: ...
 
-def build(
-    network: Network,
-    device: Device,
-    precision: Precision,
-    profiles: Sequence[tuple[_Ranges, _Ranges]],
-    optimization_level: int,
-    strip_weights: bool,
-    portable: bool,
-    timing_cache_file: bytes,
-    timing_cache: TimingCache,
-    strict_timing_cache: bool,
-    error_on_timing_cache_miss: bool,
-    dump_kernels: bytes,
-    /,
-) -> Engine: ...
+class BuildOptions:
+    precision: Precision
+    fallback: Precision
+    strongly_typed: bool
+    max_error: float | None
+    optimization_level: int
+    strip_weights: bool
+    portable: bool
+    progress: Callable[[str, int, int], object] | None
+    def add_profile(self, shapes: _Ranges, values: _Ranges, /) -> None: ...
+    def set_layers(
+        self,
+        precisions: Sequence[tuple[bytes, Precision]],
+        output_types: Sequence[tuple[bytes, Sequence[str]]],
+        constraints: PrecisionConstraints,
+        /,
+    ) -> None: ...
+    def set_formats(self, inputs: _Formats, outputs: _Formats, /) -> None: ...
+    def set_timing_cache(self, file: bytes, cache: TimingCache, strict: bool, needs_all: bool, /) -> None: ...
+    def set_dump_kernels(self, folder: bytes, /) -> None: ...
+    def set_calibration(
+        self, method: CalibrationMethod, percentile: float, cache_file: bytes, ranges: Sequence[tuple[bytes, float]], /
+    ) -> None: ...
+    def set_calibration_data(self, path: bytes, /) -> None: ...
+    def set_calibration_batches(self, next_batch: Callable[[], _Batch | None], /) -> None: ...
+    def set_calibration_cache(self, text: bytes, write: Callable[[bytes], object] | None, /) -> None: ...
+
+def build(network: Network, device: Device, options: BuildOptions, /) -> Engine: ...
+def has_type(name: str, /) -> bool: ...
 def load(file: bytes, device: Device, /) -> Engine: ...
 def open_device_for(file: bytes, name: bytes, cpu_threads: int, target: bytes, /) -> Device: ...
 def onnx_operators() -> list[tuple[str, str]]: ...

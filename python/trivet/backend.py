@@ -16,8 +16,9 @@ from onnx.backend import base
 
 from trivet import _native
 from trivet._arguments import Error, open_device
+from trivet._compile import compile
 from trivet._composites import Port, with_ranks
-from trivet._model import Model, compile
+from trivet._model import Model
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
