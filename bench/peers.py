@@ -34,15 +34,17 @@ def median_gpu_time(launch: Callable[[], object]) -> float:
     return statistics.median(samples[3:])
 
 
-def prepare_cudnn(batch: int) -> Measure:
+def prepare_cudnn(batch: int, *, tf32: bool = False) -> Measure:
     """cuDNN's fused convolution + bias + add + ReLU calls."""
     import torch
     from torch.nn.utils.fusion import fuse_conv_bn_eval
 
     net = _torch_resnet50()
+    dtype = torch.float32 if tf32 else torch.float16
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
 
     def folded(conv: Any, norm: Any) -> Any:
-        return fuse_conv_bn_eval(conv, norm).half().cuda().to(memory_format=torch.channels_last)
+        return fuse_conv_bn_eval(conv, norm).to("cuda", dtype, memory_format=torch.channels_last)
 
     def conv_relu(conv: Any, x: Any) -> Any:
         return torch.cudnn_convolution_relu(x, conv.weight, conv.bias, conv.stride, conv.padding, conv.dilation, 1)
@@ -51,7 +53,7 @@ def prepare_cudnn(batch: int) -> Measure:
         geometry = conv.stride, conv.padding, conv.dilation
         return torch.cudnn_convolution_add_relu(x, conv.weight, addend, 1.0, conv.bias, *geometry, 1)
 
-    stem, classifier = folded(net.conv1, net.bn1), net.fc.half().cuda()
+    stem, classifier = folded(net.conv1, net.bn1), net.fc.to("cuda", dtype)
     blocks = []
     for block in [*net.layer1, *net.layer2, *net.layer3, *net.layer4]:
         last, shortcut = folded(block.conv3, block.bn3), None
@@ -67,7 +69,7 @@ def prepare_cudnn(batch: int) -> Measure:
             x = conv_add_relu(last, conv_relu(second, conv_relu(first, x)), x if shortcut is None else shortcut(x))
         return classifier(x.mean((2, 3)))
 
-    return _as_cuda_graph(run, batch)
+    return _as_cuda_graph(run, batch, dtype)
 
 
 def prepare_torch_compile(batch: int) -> Measure:
@@ -78,7 +80,7 @@ def prepare_torch_compile(batch: int) -> Measure:
 
     inductor.freezing = True
     model = fuse(_torch_resnet50()).half().cuda().to(memory_format=torch.channels_last)
-    return _as_cuda_graph(torch.compile(model, dynamic=False), batch)
+    return _as_cuda_graph(torch.compile(model, dynamic=False), batch, torch.float16)
 
 
 def prepare_xla(batch: int) -> Measure:
@@ -154,10 +156,10 @@ def _torch_resnet50() -> Any:
     return torchvision.models.resnet50().eval()
 
 
-def _as_cuda_graph(model: Callable[[Any], Any], batch: int) -> Measure:
+def _as_cuda_graph(model: Callable[[Any], Any], batch: int, dtype: Any) -> Measure:
     import torch
 
-    images = torch.randn(batch, 3, 224, 224, device="cuda").half().contiguous(memory_format=torch.channels_last)
+    images = torch.randn(batch, 3, 224, 224, device="cuda", dtype=dtype).contiguous(memory_format=torch.channels_last)
     model(images)  # Compiles.
     torch.cuda.synchronize()
 

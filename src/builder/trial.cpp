@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <random>
 #include <set>
 
@@ -12,33 +11,43 @@
 namespace trivet::builder {
 namespace {
 
-// Floats are multiples of 1/1024 within 1, which FP16 and TF32 hold exactly: a right kernel then differs from the
-// reference only by the order of its sums and the rounding of its result.
+// Floats are multiples of a step within 1, which the tensor cores hold exactly, and 8-bit integers are small, so that
+// few results saturate. A right kernel then differs from the reference only by the order of its sums and the rounding
+// of its result.
+double element_for(DType type, int64_t draw) {
+  if (type == DType::Int8) return static_cast<double>(draw % 5 - 2);
+  if (!is_float(type)) return static_cast<double>(draw % (type == DType::UInt8 ? 4 : 2));
+  const int64_t steps = size_of(type) == 1 ? 2 : type == DType::BFloat16 ? 128 : 1024;
+  return static_cast<double>(draw % (2 * steps + 1) - steps) / static_cast<double>(steps);
+}
+
 std::vector<std::byte> random_elements(DType type, size_t count, unsigned seed) {
   std::minstd_rand random(seed);
   std::vector<std::byte> bytes(count * size_of(type));
-  for (size_t i = 0; i < count; ++i) {
-    const auto draw = static_cast<int64_t>(random() >> 8 & 2047U);
-    const float real = static_cast<float>(draw - 1024) / 1024;
-    const uint16_t half = float_to_half(real);
-    const int64_t integer = draw & 1;
-    const void* element = &integer;
-    if (type == DType::Float32) element = &real;
-    if (type == DType::Float16) element = &half;
-    std::memcpy(&bytes[i * size_of(type)], element, size_of(type));
+  for (int64_t i = 0; i < static_cast<int64_t>(count); ++i) {
+    write_real(type, bytes.data(), i, element_for(type, static_cast<int64_t>(random() >> 8)));
   }
   return bytes;
 }
 
-bool agree(std::span<const float> wanted, std::span<const float> found) {
+size_t count_misses(std::span<const float> wanted, std::span<const float> found, double tolerance) {
   double squares = 0;
   for (const float value : wanted) squares += std::isfinite(value) ? static_cast<double>(value) * value : 0;
   const double typical = std::sqrt(squares / static_cast<double>(wanted.size()));
+  size_t misses = 0;
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i] == found[i] || (std::isnan(wanted[i]) && std::isnan(found[i]))) continue;
-    if (!(std::abs(wanted[i] - found[i]) <= 2e-3 * (std::abs(wanted[i]) + typical))) return false;
+    misses += std::abs(wanted[i] - found[i]) <= tolerance * (std::abs(wanted[i]) + typical) ? 0 : 1;
   }
-  return true;
+  return misses;
+}
+
+bool agree(std::span<const float> wanted, std::span<const float> found, const loop::Program& reference) {
+  // The last bit of a sum may decide a tie between two levels.
+  constexpr size_t kMostTies = 4;
+  const bool quantizes = std::ranges::count(reference.nodes, loop::Op::Saturate, &loop::Node::op) > 0;
+  const bool coarse = std::ranges::count(reference.operands, DType::BFloat16) > 0;
+  return count_misses(wanted, found, coarse ? 1e-2 : 2e-3) <= (quantizes ? kMostTies : 0);
 }
 
 }  // namespace
@@ -171,15 +180,15 @@ std::vector<double> Trial::race(std::span<const Actions> rivals, int runs) {
   return medians;
 }
 
-bool Trial::is_right(const plan::Action& action, plan::BufferId result, const plan::Action& sampler,
+bool Trial::is_right(const plan::Action& action, const plan::LoopCall& reference, const plan::Action& sampler,
                      plan::BufferId samples) {
   // NaN in every float type, so that an output which is never written is found.
-  fill(result, std::vector(65536, std::byte{0xFF}));
+  fill(reference.operands[reference.program.stores.front().operand], std::vector(65536, std::byte{0xFF}));
   const std::unique_ptr<runtime::Sequence> sequence = warm_up({&action, &sampler});
   std::vector<float> values(2 * kSampledOutputs);
   device_.copy(values.data(), addresses_[samples], values.size() * sizeof(float), stream_.get());
   device_.synchronize(stream_.get());
-  return agree(std::span(values).first(kSampledOutputs), std::span(values).last(kSampledOutputs));
+  return agree(std::span(values).first(kSampledOutputs), std::span(values).last(kSampledOutputs), reference.program);
 }
 
 }  // namespace trivet::builder

@@ -35,7 +35,8 @@ class Trial {
   std::vector<double> race(std::span<const Actions> rivals, int runs);
 
   // Whether what the action writes to `result` agrees with its reference, whose sampling_loop `sampler` runs.
-  bool is_right(const plan::Action& action, plan::BufferId result, const plan::Action& sampler, plan::BufferId samples);
+  bool is_right(const plan::Action& action, const plan::LoopCall& reference, const plan::Action& sampler,
+                plan::BufferId samples);
 
  private:
   // Repeats the pattern through the whole buffer.

@@ -199,14 +199,12 @@ class Tuner {
                            candidate.estimate(problem.symbols));
         }));
 
-    const plan::LoopCall& reference = problem.open->choice.reference;
-    const plan::BufferId result = reference.operands[reference.program.stores.front().operand];
     std::vector<std::string> finalists;
     for (const auto& [time, variant] : ranked) {
       const bool wanted =
           finalists.empty() || (finalists.size() < kMostFinalists && time < kFinalistMargin * ranked.begin()->first);
       if (!wanted && !checks_every_tactic()) break;
-      if (trial.is_right(variant->action, result, sampler, samples)) {
+      if (trial.is_right(variant->action, problem.open->choice.reference, sampler, samples)) {
         if (wanted) finalists.push_back(variant->tactic);
       } else if (checks_every_tactic()) {
         fail("the tactic {} gives wrong results", variant->tactic);

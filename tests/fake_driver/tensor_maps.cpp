@@ -21,6 +21,7 @@ struct Layout {
 };
 
 uint64_t element_bytes(int type) {
+  if (type == cuda::kMapByte) return 1;
   require(type == cuda::kMapFloat16 || type == cuda::kMapFloat32 || type == cuda::kMapTf32, "the type is unknown");
   return type == cuda::kMapFloat16 ? 2 : 4;
 }

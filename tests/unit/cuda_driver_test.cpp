@@ -46,6 +46,7 @@ TEST(CudaDriver, ConstantsAndLayoutsAreTheToolkits) {
       {kProgrammaticSerialization, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION},
       {kNonBlockingStream, CU_STREAM_NON_BLOCKING},
       {kRelaxedCapture, CU_STREAM_CAPTURE_MODE_RELAXED},
+      {kMapByte, CU_TENSOR_MAP_DATA_TYPE_UINT8},
       {kMapFloat16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16},
       {kMapFloat32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32},
       {kMapTf32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32},

@@ -157,20 +157,41 @@ TEST_F(WithNvrtc, TheCheckOfATacticSeesBothEndsOfItsResult) {
   EXPECT_EQ(middle[builder::kSampledOutputs / 4 + 1], result[1]);
 }
 
+// A scale, a bias, a residual and a ReLU.
+loop::Program usual_epilogue(DType image, DType residual, DType result) {
+  loop::Builder builder({});
+  const auto next = [&](DType type) {
+    return builder.apply(Op::Cast, DType::Float32, std::array{builder.load(builder.add_operand(type), 0)});
+  };
+  loop::ValueId value = next(is_float(image) ? DType::Float32 : DType::Int32);
+  value = builder.apply(Op::Mul, value, next(DType::Float32));
+  value = builder.apply(Op::Add, value, next(DType::Float32));
+  value = builder.apply(Op::Max, builder.apply(Op::Add, value, next(residual)), builder.real(0));
+  if (is_narrow_operand(result)) value = builder.apply(Op::Saturate, result, std::array{value});
+  builder.store(builder.add_operand(result), 0, value);
+  return builder.program();
+}
+
 // A spill, or a wgmma that ptxas had to serialise, is only a warning, and costs a kernel much of its speed.
 TEST_F(WithNvrtc, EveryConvolutionConfigCompilesWithoutAWarning) {
+  using cuda::OperandRole;
+  struct Types {
+    DType image, residual, result;
+    size_t config_stride = 1;  // Types whose code is much like another's try only some.
+  };
   std::vector<std::pair<std::string, std::string>> kernels;
-  for (const DType type : {DType::Float16, DType::Float32}) {
-    loop::Builder builder({});
-    const loop::ValueId sum = builder.load(builder.add_operand(DType::Float32), 0);
-    const loop::ValueId biased = builder.apply(Op::Add, sum, builder.load(builder.add_operand(DType::Float32), 0));
-    const loop::ValueId total = builder.apply(Op::Add, biased, builder.load(builder.add_operand(type), 0));
-    builder.store(builder.add_operand(type), 0, builder.apply(Op::Max, total, builder.real(0)));
-
-    const cuda::ConvolutionProblem problem{type, type, 128, 1, 16, 256, 4096};
-    for (const cuda::ConvolutionConfig& config : candidates(problem, kH100)) {
-      kernels.emplace_back(config.name(), convolution_source(problem, config, builder.program(),
-                                                             {cuda::OperandRole::Vector, cuda::OperandRole::Residual}));
+  for (const Types& types :
+       {Types{DType::Float16, DType::Float16, DType::Float16}, Types{DType::Float32, DType::Float32, DType::Float32},
+        Types{DType::UInt8, DType::Int8, DType::UInt8}, Types{DType::Int8, DType::UInt8, DType::Float32, 7},
+        Types{DType::BFloat16, DType::Float32, DType::BFloat16, 7},
+        Types{DType::Float8E4M3FN, DType::Float8E4M3FN, DType::Float8E4M3FN, 7}}) {
+    const cuda::ConvolutionProblem problem{types.image, types.result, 128, 2, 16, 256, 4096, 0, types.residual};
+    const std::vector<cuda::ConvolutionConfig> configs = candidates(problem, kH100);
+    for (size_t i = 0; i < configs.size(); i += types.config_stride) {
+      kernels.emplace_back(
+          std::string(name_of(types.image)) + " " + configs[i].name(),
+          convolution_source(problem, configs[i], usual_epilogue(types.image, types.residual, types.result),
+                             {OperandRole::Vector, OperandRole::Vector, OperandRole::Residual}));
     }
   }
   EXPECT_GE(kernels.size(), 30);
@@ -210,6 +231,15 @@ std::vector<Case> loop_cases() {
          const Value ratio = divide(multiply(n, n), graph::map(Op::Abs, {subtract(n, scalar_like(n, 3))}));
          return graph::map(Op::Select, {graph::map(Op::Less, {n, ratio}), ratio, graph::map(Op::Neg, {n})});
        }},
+      {"quantising",
+       [](Graph& g) {
+         const Value steps = multiply(image(g, {2, 16, 4, 4}), scalar(g, DType::Float32, 200));
+         Value sum = steps;
+         for (const DType type : {DType::Int8, DType::UInt8, DType::Float8E4M3FN}) {
+           sum = add(sum, cast(pool(Op::Max, saturate(steps, type), {kThree, kThree}), DType::Float32));
+         }
+         return sum;
+       }},
       {"casts and sizes",
        [](Graph& g) {
          const Dim rows = batch(g);
@@ -239,7 +269,7 @@ class HostKernels {
   void add(const std::string& source) { library_.add(source); }
 
   void compile() {
-    library_.compile({"elements.cuh"},
+    library_.compile({"narrow.cuh"},
                      "void start(const uint64_t* a, unsigned b, unsigned t, unsigned n, unsigned s) { "
                      "launch(run, a, b, t, n, s); }");
   }

@@ -44,6 +44,14 @@ Scalar convert(Scalar x, DType from, DType written_as, DType read_as) {
   return read(element, read_as, 0);
 }
 
+Scalar saturate(double x, DType type) {
+  if (is_float(type)) return convert({std::isnan(x) ? x : std::clamp(x, -448.0, 448.0)}, DType::Float32, type, type);
+  const auto [lowest, largest] = integer_limits(type);
+  return {.integer = std::isnan(x) ? 0
+                                   : std::llrint(std::clamp<double>(x, static_cast<double>(lowest),
+                                                                    static_cast<double>(largest)))};
+}
+
 template <class T>
 Scalar apply_to_floats(Op op, T a, T b) {
   switch (op) {
@@ -157,6 +165,7 @@ struct Oracle {
               std::max<int64_t>(std::min(arg(0).integer, at(program.extents[node.integer]) - 1), 0);
           break;
         case Op::Cast: value = convert(arg(0), from, node.type, node.type); break;
+        case Op::Saturate: value = saturate(arg(0).real, node.type); break;
         case Op::Reinterpret: value = convert(arg(0), from, static_cast<DType>(node.integer), node.type); break;
         case Op::Select: value = arg(arg(0).integer != 0 ? 1 : 2); break;
         default: value = apply(node.op, from, arg(0), arg(1));

@@ -136,6 +136,10 @@ class RandomProgram {
   void add_function() {
     const ValueId a = values_.back();
     const DType type = kind_of(a);
+    if (type == DType::Float32 && below(6) == 0) {
+      add({.op = Op::Saturate, .type = any_type(is_narrow_operand), .args = {a, -1, -1}});
+      return;
+    }
     // In FP32 these are not the C library's to the last bit.
     const auto is_own = [&](Op op) {
       return type == DType::Float32 && (op == Op::Exp || op == Op::Tanh || op == Op::Erf);

@@ -6,7 +6,7 @@
 //   the warpgroups  multiply, then run the epilogue in a result slot
 //   the storer      fills that slot with the epilogue's operands beforehand, and writes it out afterwards
 //
-// Config gives the sizes, and multiply(): one wgmma of 64 rows by kColumns by 32 bytes of depth.
+// Config gives the sizes, the type of a Sum, and multiply(): one wgmma of 64 rows by kColumns by 32 bytes of depth.
 // Epilogue gives the function of each sum; see cuda/tactics/convolution_source.cpp for both.
 #pragma once
 
@@ -23,7 +23,6 @@ struct Term {
 
 struct Geometry {
   int pixels, channels, height, width;  // Of the result
-  int vector_pitch;                     // Between the epilogue's per-channel vectors
   int constant_filters;                 // They may then be read before earlier kernels end.
   int backwards;                        // Starts with the last pixels, which an earlier kernel left in the cache.
   Term terms[2];
@@ -35,7 +34,7 @@ struct Tensors {
   const TensorMap* residual;
   const TensorMap* result;
   const char* filter_bytes[2];
-  const float* vectors;
+  const char* vectors[4];  // The epilogue's per-channel operands, of 4 bytes each
 };
 
 struct Pixel {
@@ -61,18 +60,38 @@ struct Ring {
   }
 };
 
+// A tile of results, or of a residual, in shared memory. The copy engine moves it as boxes whose rows are at most 128
+// bytes.
+template <class T, int Rows, int Columns>
+struct Tile {
+  static constexpr int kBytes = Rows * Columns * sizeof(T);
+  static constexpr int kBoxRowBytes = Columns * sizeof(T) < 128 ? Columns * sizeof(T) : 128;
+  static constexpr int kBoxColumns = kBoxRowBytes / sizeof(T), kBoxes = Columns / kBoxColumns;
+  static constexpr int kBoxBytes = Rows * kBoxRowBytes;
+
+  // `span` counts 32 columns.
+  static __forceinline__ T* at(char* tile, int row, int span, int column_in_span) {
+    const int column = span * 32 % kBoxColumns + column_in_span;
+    return reinterpret_cast<T*>(tile + span * 32 / kBoxColumns * kBoxBytes +
+                                swizzled<kBoxRowBytes>(row * kBoxRowBytes + column * sizeof(T)));
+  }
+};
+
 template <class Config, class Epilogue>
 class Convolution : Config {
   using Config::kColumns, Config::kGroups, Config::kRowBytes, Config::kSlots, Config::kSplit, Config::kStages;
+  using Sum = typename Config::Sum;
   using Result = typename Epilogue::Result;
+  using Residual = typename Epilogue::Residual;
 
   static constexpr int kSlabs = Config::kGroupRows / 64, kRows = kGroups * Config::kGroupRows;
   static constexpr int kStepElements = kRowBytes / Config::kElementBytes;
   static constexpr int kImageBytes = kRows * kRowBytes, kStageBytes = kImageBytes + kColumns * kRowBytes;
-  // The copy engine moves a tile of results as boxes whose rows are at most 128 bytes.
-  static constexpr int kBoxRowBytes = kColumns * sizeof(Result) < 128 ? kColumns * sizeof(Result) : 128;
-  static constexpr int kBoxColumns = kBoxRowBytes / sizeof(Result), kBoxBytes = kRows * kBoxRowBytes;
-  static constexpr int kSlotBytes = kColumns / kBoxColumns * kBoxBytes;
+  using ResultTile = Tile<Result, kRows, kColumns>;
+  using ResidualTile = Tile<Residual, kRows, kColumns>;
+  // Within a slot. Each result overwrites its residual if they are of one size.
+  static constexpr int kResidualAt = sizeof(Residual) == sizeof(Result) ? 0 : ResultTile::kBytes;
+  static constexpr int kSlotBytes = kResidualAt + ResidualTile::kBytes;
   static constexpr int kVectorBytes = kColumns * 4, kPartialBytes = kRows * kColumns * 4;
 
   // Shared memory, after the stages.
@@ -82,7 +101,7 @@ class Convolution : Config {
   static constexpr int kBarriersAt = kVectorsAt + kSlots * Epilogue::kVectors * kVectorBytes;
   static_assert(kBarriersAt + 8 * (2 * kStages + 2 * kSlots + 1) <= Config::kSharedBytes);
 
-  using Sums = float[kSlabs][kColumns / 2];
+  using Sums = Sum[kSlabs][kColumns / 2];
 
  public:
   __forceinline__ Convolution(char* shared, const Tensors& tensors, const Geometry& geometry)
@@ -217,15 +236,16 @@ class Convolution : Config {
   __forceinline__ void fill_slot(int slot, int tile) const {
     const Barrier ready = slot_ready()[slot];
     const int row = first_row(tile), channel = first_channel(tile);
-    ready.arrive_expecting(Epilogue::kVectors * kVectorBytes + (Epilogue::kHasResidual ? kSlotBytes : 0));
+    ready.arrive_expecting(Epilogue::kVectors * kVectorBytes + (Epilogue::kHasResidual ? ResidualTile::kBytes : 0));
+#pragma unroll
     for (int i = 0; i < Epilogue::kVectors; ++i) {
-      load_bytes(base_ + kVectorsAt + (slot * Epilogue::kVectors + i) * kVectorBytes,
-                 tensors_.vectors + i * g_.vector_pitch + channel, kVectorBytes, ready);
+      load_bytes(base_ + kVectorsAt + (slot * Epilogue::kVectors + i) * kVectorBytes, tensors_.vectors[i] + channel * 4,
+                 kVectorBytes, ready);
     }
     if (tile == first_tile()) wait_for_earlier_kernels();
-    for (int box = 0; Epilogue::kHasResidual && box < kColumns / kBoxColumns; ++box) {
-      load_box(base_ + kSlotsAt + slot * kSlotBytes + box * kBoxBytes, *tensors_.residual, channel + box * kBoxColumns,
-               row, ready);
+    for (int box = 0; Epilogue::kHasResidual && box < ResidualTile::kBoxes; ++box) {
+      load_box(base_ + kSlotsAt + slot * kSlotBytes + kResidualAt + box * ResidualTile::kBoxBytes, *tensors_.residual,
+               channel + box * ResidualTile::kBoxColumns, row, ready);
     }
   }
 
@@ -248,9 +268,9 @@ class Convolution : Config {
     for (int tile = first_tile(); tile < tiles(); tile += tile_stride(), slot.advance()) {
       const int row = first_row(tile), channel = first_channel(tile);
       slot_done()[slot.index].wait(slot.lap);
-      for (int box = 0; box < kColumns / kBoxColumns; ++box) {
-        store_box(*tensors_.result, channel + box * kBoxColumns, row,
-                  base_ + kSlotsAt + slot.index * kSlotBytes + box * kBoxBytes);
+      for (int box = 0; box < ResultTile::kBoxes; ++box) {
+        store_box(*tensors_.result, channel + box * ResultTile::kBoxColumns, row,
+                  base_ + kSlotsAt + slot.index * kSlotBytes + box * ResultTile::kBoxBytes);
       }
       wait_for_stores();
       const int next = tile + kSlots * tile_stride();
@@ -330,7 +350,7 @@ class Convolution : Config {
     for (int from = 1; from < kSplit; ++from) {
 #pragma unroll
       for (int i = 0; i < kColumns / 2; i += 4) {
-        const auto part = Vector<float, 4>::load(reinterpret_cast<const float*>(shared_ + partial_at(from, i)));
+        const auto part = Vector<Sum, 4>::load(reinterpret_cast<const Sum*>(shared_ + partial_at(from, i)));
 #pragma unroll
         for (int j = 0; j < 4; ++j) sums[0][i + j] += part.lanes[j];
       }
@@ -338,9 +358,10 @@ class Convolution : Config {
   }
 
   // Of each 32 columns, wgmma gives a thread 4 pairs, 8 apart, in two rows. Filters are packed in the order that makes
-  // those 8 neighbouring channels, so the slot is read and written 16 bytes at a time.
+  // those 8 neighbouring channels, so the slot is read and written up to 16 bytes at a time.
   __forceinline__ void finish_tile(const Sums& sums, int warp, int tile, int slot, const Epilogue& epilogue) const {
-    constexpr int kLanes = 16 / sizeof(Result);
+    constexpr int kLanes = sizeof(Result) == 4 || sizeof(Residual) == 4 ? 4 : 8;
+    char* const results_at = shared_ + kSlotsAt + slot * kSlotBytes;
     const float* vectors = reinterpret_cast<const float*>(shared_ + kVectorsAt) + slot * Epilogue::kVectors * kColumns;
 #pragma unroll
     for (int span = 0; span < kColumns / 32; ++span) {
@@ -358,19 +379,17 @@ class Convolution : Config {
         const Pixel pixel = pixel_of(min(u32(first_row(tile) + row), u32(g_.pixels - 1)));
 #pragma unroll
         for (int first = 0; first < 8; first += kLanes) {
-          const int column = first_column + first;
-          Result* const place = reinterpret_cast<Result*>(
-              shared_ + kSlotsAt + slot * kSlotBytes + span * 32 / kBoxColumns * kBoxBytes +
-              swizzled<kBoxRowBytes>(row * kBoxRowBytes + column % kBoxColumns * sizeof(Result)));
-          const auto residual = Vector<Result, kLanes>::load(place, Epilogue::kHasResidual);
-          float results[kLanes];
+          const int column = lane() % 4 * 8 + first;
+          const auto residual = Vector<Residual, kLanes>::load(
+              ResidualTile::at(results_at + kResidualAt, row, span, column), Epilogue::kHasResidual);
+          typename Epilogue::Register results[kLanes];
 #pragma unroll
           for (int i = first; i < first + kLanes; ++i) {
             const int channel = min(first_channel(tile) + first_column + i, g_.channels - 1);
             results[i - first] = epilogue(sums[slab][span * 16 + i / 2 * 4 + half * 2 + i % 2],
                                           widen(residual.lanes[i - first]), per_channel, i, pixel, channel);
           }
-          store_vector(place, results);
+          Epilogue::store(ResultTile::at(results_at, row, span, column), results);
         }
       }
     }

@@ -11,19 +11,6 @@ __forceinline__ auto rounded(Register x) {
   return widen(element);
 }
 
-template <class T>
-__forceinline__ auto saturated(float x) {
-  return rounded<T>(minimum(maximum(x, -448.0f), 448.0f));
-}
-template <>
-__forceinline__ auto saturated<u8>(float x) {
-  return i64(x != x ? 0 : rintf(minimum(maximum(x, 0.0f), 255.0f)));
-}
-template <>
-__forceinline__ auto saturated<signed char>(float x) {
-  return i64(x != x ? 0 : rintf(minimum(maximum(x, -128.0f), 127.0f)));
-}
-
 template <class From, class To, class Register>
 __forceinline__ auto reinterpreted(Register x) {
   From element;
@@ -89,7 +76,7 @@ union Vector {
 
   Word words[kWords];
   T lanes[Count];
-  u32 pairs[(sizeof(T) * Count + 3) / 4];
+  u32 packed[(sizeof(T) * Count + 3) / 4];
 
   // Zeros if not `wanted`.
   static __forceinline__ Vector load(const T* from, bool wanted = true) {
@@ -120,6 +107,6 @@ template <int Count>
 __forceinline__ void store_vector(Half* to, const float (&values)[Count]) {
   Vector<Half, Count> vector;
 #pragma unroll
-  for (int i = 0; i < Count / 2; ++i) vector.pairs[i] = pack_halves(values[2 * i], values[2 * i + 1]);
+  for (int i = 0; i < Count / 2; ++i) vector.packed[i] = pack_halves(values[2 * i], values[2 * i + 1]);
   vector.save(to);
 }

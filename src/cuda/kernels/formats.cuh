@@ -68,6 +68,9 @@ struct NarrowFloat {
   static constexpr u32 kRounder = kRebias + ((kDropped + 1u) << 23);
 
   friend __forceinline__ float widen(NarrowFloat x) {
+#if __CUDA_ARCH__ >= 890
+    if constexpr (Kind == kNanAtTop) return e4m3_bits_to_float(x.bits);
+#endif
     const u32 code = x.bits & (kSign - 1);
     u32 wide = (code << kDropped) + kRebias;
     if (kRebias != 0) {

@@ -1,7 +1,7 @@
 // Names for Hopper's barrier, copy-engine (TMA) and tensor-core (wgmma) instructions. A u32 is a shared-memory address.
 #pragma once
 
-#include "elements.cuh"
+#include "narrow.cuh"
 
 struct alignas(64) TensorMap {
   u64 opaque[16];
@@ -43,12 +43,14 @@ __forceinline__ void synchronize_cluster() {
 }
 
 // Writes 16 bytes to the shared memory of the cluster's first block, and counts them on that block's barrier.
-__forceinline__ void send_to_first_block(u32 to, const float* values, Barrier barrier) {
+template <class Sum>
+__forceinline__ void send_to_first_block(u32 to, const Sum* values, Barrier barrier) {
   asm("mapa.shared::cluster.u32 %0, %0, 0;" : "+r"(to));
   asm("mapa.shared::cluster.u32 %0, %0, 0;" : "+r"(barrier.address));
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
-      "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier.address)
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
+      "r"(same_bits<u32>(values[0])), "r"(same_bits<u32>(values[1])), "r"(same_bits<u32>(values[2])),
+      "r"(same_bits<u32>(values[3])), "r"(barrier.address)
       : "memory");
 }
 
@@ -126,3 +128,4 @@ __forceinline__ void wait_for_multiplies() {
 
 // Keeps the compiler from reading an accumulator before the wait above.
 __forceinline__ void pin(float& accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
+__forceinline__ void pin(int& accumulator) { asm volatile("" : "+r"(accumulator)::"memory"); }

@@ -2,7 +2,7 @@
 // blocks.
 #pragma once
 
-#include "elements.cuh"
+#include "narrow.cuh"
 
 // None of them has anything to do before the earlier kernels have finished.
 __forceinline__ void take_turn() {

@@ -7,6 +7,14 @@ __forceinline__ float half_bits_to_float(unsigned short bits) {
   return value;
 }
 
+#if __CUDA_ARCH__ >= 890
+__forceinline__ float e4m3_bits_to_float(unsigned short bits) {
+  unsigned halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));
+  return half_bits_to_float(halves);
+}
+#endif
+
 // Two FP16 values in one word, the first in the low half.
 __forceinline__ unsigned pack_halves(float first, float second) {
   unsigned word;

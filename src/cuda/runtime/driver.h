@@ -20,7 +20,7 @@ inline constexpr int kMaxDynamicSharedBytes = 8;
 inline constexpr int kClusterDimension = 4, kProgrammaticSerialization = 6;
 inline constexpr unsigned kNonBlockingStream = 1;
 inline constexpr int kRelaxedCapture = 2;
-inline constexpr int kMapFloat16 = 6, kMapFloat32 = 7, kMapTf32 = 11, kPromote128Bytes = 2;
+inline constexpr int kMapByte = 0, kMapFloat16 = 6, kMapFloat32 = 7, kMapTf32 = 11, kPromote128Bytes = 2;
 
 struct LaunchAttribute {
   int id = 0;

@@ -29,6 +29,12 @@ std::vector<uint64_t> at_least(int64_t least, std::span<const Dim> dims, std::sp
   return values;
 }
 
+// The copy engine converts only to TF32, so one type of each size serves for all.
+int map_type(const plan::TensorMap& map, int element_size) {
+  if (element_size < 4) return element_size == 1 ? kMapByte : kMapFloat16;
+  return map.round_to_tf32 ? kMapTf32 : kMapFloat32;
+}
+
 }  // namespace
 
 Launch::Launch(const plan::CudaCall& call, const plan::Plan& plan, Handle function, std::span<const int64_t> symbols)
@@ -57,10 +63,9 @@ Launch::Launch(const plan::CudaCall& call, const plan::Plan& plan, Handle functi
         }
       },
       [&](const plan::TensorMap& map) {
-        const DType type = plan.buffers[map.address.buffer].type;
-        const int wide = map.round_to_tf32 ? kMapTf32 : kMapFloat32;
-        refer(map.address, MapShape{&map, type == DType::Float16 ? kMapFloat16 : wide, at_least(1, map.sizes, symbols),
-                                    at_least(16, map.strides, symbols)});
+        const int size = size_of(plan.buffers[map.address.buffer].type);
+        refer(map.address,
+              MapShape{&map, map_type(map, size), at_least(1, map.sizes, symbols), at_least(16, map.strides, symbols)});
       },
   };
   for (const plan::CudaArgument& argument : call.arguments) {
@@ -88,7 +93,7 @@ void Launch::encode(const Driver& driver, const MapShape& shape, std::byte* addr
   driver.check(result, "describe a tensor to the copy engine");
 
   // Drivers up to 13.1 set a bit that is wrong for tensors under 128 KiB.
-  uint64_t bytes = shape.sizes[0] * (shape.type == kMapFloat16 ? 2 : 4);
+  uint64_t bytes = shape.sizes[0] * (shape.type == kMapByte ? 1 : shape.type == kMapFloat16 ? 2 : 4);
   for (uint32_t axis = 1; axis < rank; ++axis) bytes += (shape.sizes[axis] - 1) * shape.strides[axis - 1];
   if (driver.version <= 13010 && bytes < 131072) encoded.words[1] &= ~(uint64_t{1} << 21);
 }

@@ -25,6 +25,10 @@ plan::TensorMap pixel_map(const lower::View& view, int box_rows, int box_bytes) 
                     row_pitch(view).value(), box_rows, box_bytes);
 }
 
+plan::TensorMap tile_map(const lower::View& view, const ConvolutionConfig& config) {
+  return pixel_map(view, config.rows(), std::min(128, config.columns * size_of(view.type)));
+}
+
 bool is_plain_matrix(const Term& term) {
   return row_pitch(term.image) && std::all_of(term.window.begin(), term.window.end(), [](const auto& axis) {
            return axis.size == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0;
@@ -72,8 +76,8 @@ plan::TensorMap filter_map(const Term& term, const ConvolutionProblem& problem, 
 plan::Int32s geometry(const ConvolutionOperands& operands, bool backwards) {
   const ConvolutionProblem& problem = operands.problem;
   const Shape& shape = operands.stored.result.shape;
-  plan::Int32s fields{{problem.pixels, problem.channels, shape[1], shape[2], operands.vector_pitch,
-                       operands.constant_filters ? 1 : 0, backwards ? 1 : 0}};
+  plan::Int32s fields{
+      {problem.pixels, problem.channels, shape[1], shape[2], operands.constant_filters ? 1 : 0, backwards ? 1 : 0}};
   for (size_t which = 0; which < 2; ++which) {
     const bool present = which < operands.stored.terms.size();
     const Term& term = operands.stored.terms[present ? which : 0];
@@ -96,7 +100,8 @@ bool can_overwrite(const lower::View& residual, const lower::StoredProduct& stor
   int readers = 0;
   for (const Term& term : stored.terms) readers += term.image.buffer == residual.buffer ? 1 : 0;
   for (const lower::View& operand : stored.operands) readers += operand.buffer == residual.buffer ? 1 : 0;
-  return readers == 1 && residual.offset == stored.result.offset && row_pitch(residual) == row_pitch(stored.result);
+  return readers == 1 && size_of(residual.type) == size_of(stored.result.type) &&
+         residual.offset == stored.result.offset && row_pitch(residual) == row_pitch(stored.result);
 }
 
 }  // namespace
@@ -108,7 +113,6 @@ plan::CudaCall convolution_call(const ConvolutionOperands& operands, const Convo
   const auto role = std::find(operands.roles.begin(), operands.roles.end(), OperandRole::Residual);
   const lower::View* residual =
       role != operands.roles.end() ? &stored.operands[role - operands.roles.begin()] : nullptr;
-  const int box_bytes = std::min(128, config.columns * size_of(problem.result_type));
 
   // Parameters that this product has no use for repeat a neighbour.
   plan::CudaCall call{.blocks = block_count(problem, config, target),
@@ -120,17 +124,16 @@ plan::CudaCall convolution_call(const ConvolutionOperands& operands, const Convo
                           image_map(stored.terms.back(), problem, config),
                           filter_map(stored.terms.front(), problem, config),
                           filter_map(stored.terms.back(), problem, config),
-                          pixel_map(residual != nullptr ? *residual : stored.result, config.rows(), box_bytes),
-                          pixel_map(stored.result, config.rows(), box_bytes),
+                          tile_map(residual != nullptr ? *residual : stored.result, config),
+                          tile_map(stored.result, config),
                           plan::Address{stored.terms.front().filter, 0},
                           plan::Address{stored.terms.back().filter, 0},
-                          plan::Address{operands.vectors.value_or(stored.terms.front().filter), 0},
                           geometry(operands, backwards),
                       }};
   for (size_t i = 0; i < operands.roles.size(); ++i) {
-    if (operands.roles[i] != OperandRole::Strided) continue;
-    call.arguments.emplace_back(stored.operands[i].address());
-    call.arguments.emplace_back(plan::Int32s{stored.operands[i].strides});
+    if (operands.roles[i] != OperandRole::Residual) call.arguments.emplace_back(stored.operands[i].address());
+    if (operands.roles[i] == OperandRole::Strided)
+      call.arguments.emplace_back(plan::Int32s{stored.operands[i].strides});
   }
   if (residual != nullptr && can_overwrite(*residual, stored))
     call.in_place = {{residual->buffer, stored.result.buffer}};

@@ -52,9 +52,11 @@ std::string ConvolutionConfig::name() const {
 
 int shared_bytes(const ConvolutionProblem& problem, const ConvolutionConfig& config) {
   const int tile = config.rows() * config.columns;
+  const int result_size = size_of(problem.result_type);
+  const int slot_size = result_size + (problem.residual_size() == result_size ? 0 : problem.residual_size());
   return config.stages * (config.rows() + config.columns) * problem.row_bytes +
-         config.slots * (tile * size_of(problem.result_type) + problem.vectors * config.columns * 4) +
-         (config.split - 1) * tile * 4 + kBarrierBytes;
+         config.slots * (tile * slot_size + problem.vectors * config.columns * 4) + (config.split - 1) * tile * 4 +
+         kBarrierBytes;
 }
 
 std::vector<ConvolutionConfig> candidates(const ConvolutionProblem& problem, const plan::Target& target) {

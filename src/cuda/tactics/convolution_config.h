@@ -1,6 +1,7 @@
 // The ways to run kernels/convolution.cuh.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace trivet::cuda {
 
 // What all of one product's configs share.
 struct ConvolutionProblem {
-  DType element_type = DType::Float16;  // Float32 multiplies as TF32.
+  DType element_type = DType::Float16;  // Of the images. Float32 multiplies as TF32.
   DType result_type = DType::Float16;
   int row_bytes = 128;  // Of depth in each step: 32, 64 or 128
   int vectors = 0;      // The epilogue's per-channel operands
@@ -18,7 +19,9 @@ struct ConvolutionProblem {
   int64_t channels = 0;
   Dim pixels;
   Dim image_bytes;
-  bool has_residual = false;
+  std::optional<DType> residual_type;
+
+  int residual_size() const { return residual_type ? size_of(*residual_type) : 0; }
 };
 
 struct ConvolutionConfig {
@@ -36,6 +39,7 @@ struct ConvolutionConfig {
 };
 
 inline constexpr int kWidestTile = 256;
+inline constexpr size_t kMostVectors = 4;
 
 std::vector<ConvolutionConfig> candidates(const ConvolutionProblem& problem, const plan::Target& target);
 

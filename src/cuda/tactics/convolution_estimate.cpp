@@ -42,7 +42,7 @@ struct Piece {
         sums(config.rows() * config.columns),
         stage_bytes((config.rows() + config.columns) * problem.row_bytes),
         result_bytes(sums * size_of(problem.result_type)),
-        residual_bytes(problem.has_residual ? result_bytes : 0),
+        residual_bytes(sums * problem.residual_size()),
         epilogue(150 + sums / (config.groups == 1 ? 16 : 24)) {
     // Each wgmma of 64 rows reads both its operands from shared memory, so narrow tiles starve the tensor cores.
     const double read_bytes = config.rows() / 64.0 * (64 + config.columns) * problem.row_bytes;
@@ -69,7 +69,7 @@ double uncached_bytes(const ConvolutionProblem& problem, std::span<const int64_t
   const auto channels = static_cast<double>(problem.channels);
   const double results = static_cast<double>(problem.pixels.evaluate(symbols)) * channels;
   const double activations = static_cast<double>(problem.image_bytes.evaluate(symbols)) +
-                             results * size_of(problem.result_type) * (problem.has_residual ? 2 : 1);
+                             results * (size_of(problem.result_type) + problem.residual_size());
   return std::max(activations - kCachedBytes, 0.0) + static_cast<double>(problem.steps) * problem.row_bytes * channels;
 }
 
@@ -104,9 +104,9 @@ double estimate(const ConvolutionProblem& problem, const ConvolutionConfig& conf
 }
 
 std::string describe(const ConvolutionProblem& problem, std::span<const int64_t> symbols) {
-  return formatted("pixels={} channels={} steps={} row_bytes={} result_bytes={} residual={:d} image_bytes={}",
+  return formatted("pixels={} channels={} steps={} row_bytes={} result_bytes={} residual_bytes={} image_bytes={}",
                    problem.pixels.evaluate(symbols), problem.channels, problem.steps, problem.row_bytes,
-                   size_of(problem.result_type), problem.has_residual, problem.image_bytes.evaluate(symbols));
+                   size_of(problem.result_type), problem.residual_size(), problem.image_bytes.evaluate(symbols));
 }
 
 }  // namespace trivet::cuda

@@ -17,8 +17,6 @@ using Window = std::array<WindowAxis, 2>;
 constexpr int64_t kMostStride = 8;
 constexpr int64_t kMostCorner = 127;
 
-constexpr size_t kMostVectors = 4;
-
 // A term whose image is in memory.
 struct Operand {
   lower::View image;
@@ -120,41 +118,41 @@ lower::StoredProduct::Term store_filter(const Operand& operand, int row_bytes, l
   return {operand.image, builder.pack(padded, element_count(shape), placement), placement, operand.window};
 }
 
-void store_epilogue(const lower::Product& product, ConvolutionOperands& operands, lower::StepBuilder& builder) {
-  const Dim& channels = product.shape[3];
-  // A tile's slice of a vector is copied whole.
-  operands.vector_pitch = round_up(channels, kWidestTile).value();
-  std::vector<Value> vectors;
-  for (const Value operand : product.operands) {
+lower::View store_vector(Value operand, const Shape& result, lower::StepBuilder& builder) {
+  const DType type = is_float(operand->type) ? DType::Float32 : DType::Int32;
+  // A tile's slice of it is copied whole.
+  const plan::BufferId buffer =
+      builder.pack(broadcast(cast(operand, type), {1, 1, 1, result[3]}), round_up(result[3], kWidestTile),
+                   [](std::span<const Dim> index) { return index[3]; });
+  return {buffer, type, result, {0, 0, 0, 1}};
+}
+
+OperandRole role_of(Value operand, const Shape& result, const ConvolutionProblem& problem,
+                    lower::StepBuilder& builder) {
+  if (operand->constant) {
+    if (element_count(operand->shape) == 1) return OperandRole::Scalar;
     const bool per_channel = element_count(std::span(operand->shape).first(3)) == 1;
-    if (operand->constant && is_float(operand->type) && per_channel && vectors.size() < kMostVectors) {
-      operands.roles.push_back(OperandRole::Vector);
-      operands.stored.operands.push_back(
-          {0, DType::Float32, product.shape, {0, 0, 0, 1}, std::ssize(vectors) * operands.vector_pitch});
-      vectors.push_back(broadcast(cast(operand, DType::Float32), {1, 1, 1, channels}));
-      continue;
-    }
-    const Value whole = broadcast(operand, product.shape);
-    const lower::View view = builder.view(operand);
-    const bool first_like_result = operand == whole && operand->type == product.type &&
-                                   std::count(operands.roles.begin(), operands.roles.end(), OperandRole::Residual) == 0;
-    if (first_like_result && has_aligned_rows(view, kRowAlignment) && row_pitch(view) && !operand->constant) {
-      operands.roles.push_back(OperandRole::Residual);
-      operands.problem.has_residual = true;
+    const bool fits = (is_float(operand->type) || operand->type == DType::Int32) && problem.vectors < int{kMostVectors};
+    return per_channel && fits ? OperandRole::Vector : OperandRole::Strided;
+  }
+  if (problem.residual_type || operand->shape != result || size_of(operand->type) > 4) return OperandRole::Strided;
+  const lower::View view = builder.view(operand);
+  return has_aligned_rows(view, kRowAlignment) && row_pitch(view) ? OperandRole::Residual : OperandRole::Strided;
+}
+
+void store_epilogue(const lower::Product& product, ConvolutionOperands& operands, lower::StepBuilder& builder) {
+  for (const Value operand : product.operands) {
+    const OperandRole role = operands.roles.emplace_back(role_of(operand, product.shape, operands.problem, builder));
+    if (role == OperandRole::Vector) {
+      ++operands.problem.vectors;
+      operands.stored.operands.push_back(store_vector(operand, product.shape, builder));
+    } else if (role == OperandRole::Residual) {
+      operands.problem.residual_type = operand->type;
       operands.stored.operands.push_back(builder.rows(operand));
     } else {
-      operands.roles.push_back(OperandRole::Strided);
-      operands.stored.operands.push_back(builder.view(whole));
+      builder.view(operand);  // So that it is not stored in its broadcast form
+      operands.stored.operands.push_back(builder.view(broadcast(operand, product.shape)));
     }
-  }
-  operands.problem.vectors = static_cast<int>(vectors.size());
-  if (vectors.empty()) return;
-
-  const int64_t pitch = operands.vector_pitch;
-  operands.vectors = builder.pack(graph::concat(vectors, 0), std::ssize(vectors) * pitch,
-                                  [&](std::span<const Dim> index) { return index[0] * pitch + index[3]; });
-  for (size_t i = 0; i < operands.roles.size(); ++i) {
-    if (operands.roles[i] == OperandRole::Vector) operands.stored.operands[i].buffer = *operands.vectors;
   }
 }
 

@@ -1,7 +1,6 @@
 // Puts a product's operands in memory as kernels/convolution.cuh reads them.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "cuda/tactics/convolution_source.h"
@@ -16,8 +15,6 @@ struct ConvolutionOperands {
   ConvolutionProblem problem;
   lower::StoredProduct stored;  // Its terms' padding is constant, and within the copy engine's reach.
   std::vector<OperandRole> roles;
-  std::optional<plan::BufferId> vectors;
-  int64_t vector_pitch = 0;
   bool constant_filters = true;
 };
 

@@ -10,13 +10,15 @@ namespace trivet::cuda {
 
 // How the kernel reads an operand of its epilogue.
 enum class OperandRole : uint8_t {
+  Scalar,    // One constant, kept in a register
   Vector,    // A constant for each channel, staged in shared memory
   Residual,  // Laid out like the result, and loaded by the copy engine; there is one at most.
   Strided,   // Anything else, loaded an element at a time
 };
 
 // The entry point's parameters are the two images, the two filters, the residual and the result as tensor maps, the
-// filters' addresses, the vectors, the Geometry, and a pointer and Strides for each strided operand.
+// filters' addresses, the Geometry, and a pointer for each operand but the residual, followed by Strides if it is
+// strided.
 std::string convolution_source(const ConvolutionProblem& problem, const ConvolutionConfig& config,
                                const loop::Program& epilogue, const std::vector<OperandRole>& roles);
 

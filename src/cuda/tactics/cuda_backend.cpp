@@ -29,9 +29,7 @@ class CudaBackend final : public lower::Backend {
   int row_alignment() const override { return kRowAlignment; }
 
   bool has_tactic_for(const lower::Product& product) const override {
-    if (size_of(product.terms[0].image->type) == 1 || size_of(product.type) == 1) return false;
-    if (product.terms[0].image->type == DType::BFloat16) return false;
-    const bool tensor_cores = product.terms.front().image->type == DType::Float16 || options_.allow_tf32;
+    const bool tensor_cores = product.terms.front().image->type != DType::Float32 || options_.allow_tf32;
     return options_.target.architecture == kHopper && tensor_cores && product.groups == 1 &&
            std::all_of(product.terms.begin(), product.terms.end(), is_within_reach);
   }

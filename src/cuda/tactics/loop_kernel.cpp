@@ -51,7 +51,7 @@ class KernelWriter {
     for (const auto& symbol : indices_.symbols()) parameters.push_back(formatted("i64 s{}", symbol.first));
     const bool wide = indices_.needs_64_bits();
     return formatted(
-        "#include \"elements.cuh\"\nusing Index = {};\nusing Unsigned = {};\n"
+        "#include \"narrow.cuh\"\nusing Index = {};\nusing Unsigned = {};\n"
         "extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
         wide ? "i64" : "int", wide ? "u64" : "u32", kThreads, plan::kKernelEntry, join(parameters, ", "), body_);
   }
@@ -162,13 +162,14 @@ class KernelWriter {
     const auto place = [&](int lane) {
       return formatted("operand{} + ({})", store.operand, indices_.print(in_lane(store.index, lane)));
     };
-    const std::vector<std::string>& values = names_[store.value];
     if (is_one_vector(store.index, type)) {
-      line(formatted("{{ const {} values[] = {{{}}}; store_vector({}, values); }}", register_type(type),
-                     join(values, ", "), place(0)));
+      const auto [function, value] = vector_store(program_, store, lanes_);
+      line(formatted("{{ const {} values[] = {{{}}}; {}({}, values); }}", register_type(program_.nodes[value].type),
+                     join(names_[value], ", "), function, place(0)));
       return;
     }
-    for (int lane = 0; lane < lanes_; ++lane) line(formatted("store(*({}), {});", place(lane), values[lane]));
+    for (int lane = 0; lane < lanes_; ++lane)
+      line(formatted("store(*({}), {});", place(lane), names_[store.value][lane]));
   }
 
   // A running FP32 sum stops growing once it dwarfs its terms, so a long one is emptied into an FP64 one now and then.

@@ -60,7 +60,7 @@ LoopSchedule choose_schedule(const loop::Program& program, std::span<const int64
 
   // Wide accesses first, as long as every multiprocessor still has a few warps; then teams, to fill them.
   LoopSchedule schedule{.spread = !reduces_along_memory(program)};
-  const int most_lanes = std::min(8, plan::kBufferAlignment / size_of(program.operands[program.stores[0].operand]));
+  const int most_lanes = plan::kBufferAlignment / size_of(program.operands[program.stores[0].operand]);
   while (program.rank > 0 && schedule.lanes < most_lanes &&
          provably_multiple(program.extents[program.rank - 1], int64_t{2} * schedule.lanes) &&
          points / (int64_t{2} * schedule.lanes) >= 128 * target.multiprocessors / most_team) {

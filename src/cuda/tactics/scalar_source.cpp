@@ -54,8 +54,8 @@ std::string_view element_type(DType type) {
     case DType::Float64: return "double";
     case DType::Float32: return "float";
     case DType::Float16: return "Half";
-    case DType::BFloat16: return "NarrowFloat<u16, 8, 7, 127, kIeee>";
-    case DType::Float8E4M3FN: return "NarrowFloat<u8, 4, 3, 7, kNanAtTop>";
+    case DType::BFloat16: return "BFloat16";
+    case DType::Float8E4M3FN: return "E4M3";
     case DType::Float8E4M3FNUZ: return "NarrowFloat<u8, 4, 3, 8, kNanAtMinusZero>";
     case DType::Float8E5M2: return "NarrowFloat<u8, 5, 2, 15, kIeee>";
     case DType::Float8E5M2FNUZ: return "NarrowFloat<u8, 5, 2, 16, kNanAtMinusZero>";
@@ -99,7 +99,9 @@ std::string scalar_expression(const loop::Node& node, DType argument_type, std::
   const auto negated = [&] { return floats ? "-" + args[0] : arithmetic(argument_type, "0", '-', args[0]); };
   switch (node.op) {
     case Op::Constant: return is_float(node.type) ? real_literal(node.real, node.type) : integer_literal(node.integer);
-    case Op::Cast: return call(formatted("rounded<{}>", element_type(node.type)));
+    case Op::Cast:
+      if (node.type == DType::Float32 && !floats && is_narrow_operand(argument_type)) return call("byte_to_float");
+      return call(formatted("rounded<{}>", element_type(node.type)));
     case Op::Saturate: return call(formatted("saturated<{}>", element_type(node.type)));
     case Op::Reinterpret:
       return call(
@@ -124,6 +126,12 @@ std::string scalar_expression(const loop::Node& node, DType argument_type, std::
       if (!floats && node.op == Op::Abs) return formatted("{0} > 0 ? {0} : {1}", args[0], negated());
       return call(formatted("{}{}", library_function(node.op), argument_type == DType::Float64 ? "" : "f"));
   }
+}
+
+VectorStore vector_store(const loop::Program& program, const loop::Store& store, int lanes) {
+  const loop::Node& node = program.nodes[store.value];
+  const bool saturates = node.op == Op::Saturate && node.type == program.operands[store.operand] && lanes % 4 == 0;
+  return saturates ? VectorStore{"store_saturated", node.args[0]} : VectorStore{"store_vector", store.value};
 }
 
 }  // namespace trivet::cuda

@@ -20,4 +20,11 @@ std::string identity_literal(loop::Op function, DType type);
 // A Constant, or a scalar function of `args`, the last of which has `argument_type`.
 std::string scalar_expression(const loop::Node& node, DType argument_type, std::span<const std::string> args);
 
+// A function of kernels/narrow.cuh that stores neighbouring elements, and the node whose values it takes.
+struct VectorStore {
+  std::string_view function;
+  loop::ValueId value;
+};
+VectorStore vector_store(const loop::Program& program, const loop::Store& store, int lanes);
+
 }  // namespace trivet::cuda
