@@ -1,3 +1,4 @@
+#include "base/dtype.h"
 #include "lower/loop_emitter.h"
 #include "lower/product.h"
 

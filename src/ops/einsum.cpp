@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "ops/axes.h"
 
