@@ -174,7 +174,7 @@ void bind_engine(nb::module_& module) {
                    [](const Engine& engine) {
                      nb::list steps;
                      for (const StepInfo& step : engine.steps()) {
-                       steps.append(nb::make_tuple(readable(step.name), readable(step.tactic)));
+                       steps.append(nb::make_tuple(readable(step.name), readable(step.tactic), step.precision));
                      }
                      return steps;
                    })

@@ -31,6 +31,7 @@ class Step(NamedTuple):
 
     name: str
     tactic: str
+    precision: str
 
 
 class Model:

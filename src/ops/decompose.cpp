@@ -88,6 +88,7 @@ Value identity_of(loop::Op function, Value like) {
   const bool lowest = function == loop::Op::Max;
   if (is_float(like->type)) return scalar_like(like, std::numeric_limits<double>::infinity() * (lowest ? -1 : 1));
   const auto [least, most] = integer_limits(like->type);
+  if (bits_of(like->type) < 64) return scalar_like(like, static_cast<double>(lowest ? least : most));
   return cast(size_value(*like->graph, lowest ? least : most), like->type);
 }
 

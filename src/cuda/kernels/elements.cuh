@@ -23,6 +23,8 @@ __forceinline__ u64 quotient(u64 a, u64 b) { return b == 0 ? 0 : a / b; }
 __forceinline__ i64 leftover(i64 a, i64 b) { return b == 0 || b == -1 ? 0 : a % b; }
 __forceinline__ u64 leftover(u64 a, u64 b) { return b == 0 ? 0 : a % b; }
 
+__forceinline__ int maximum(int a, int b) { return a > b ? a : b; }
+__forceinline__ int minimum(int a, int b) { return a < b ? a : b; }
 __forceinline__ i64 maximum(i64 a, i64 b) { return a > b ? a : b; }
 __forceinline__ i64 minimum(i64 a, i64 b) { return a < b ? a : b; }
 __forceinline__ u64 maximum(u64 a, u64 b) { return a > b ? a : b; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/dtype.h"
 #include "base/text.h"
@@ -17,6 +18,29 @@ using loop::Op;
 constexpr int kThreads = 256;
 constexpr int64_t kLongSum = 16384;
 
+// By node: whether it is sure to fit in 32 bits. Comparing all 64 takes four times the instructions, which would be
+// most of the work of an 8-bit pool.
+std::vector<bool> small_integers(const loop::Program& program) {
+  std::vector<bool> small;
+  for (const loop::Node& node : program.nodes) {
+    const auto picks = [](Op op) { return op == Op::Min || op == Op::Max; };
+    bool fits = false;
+    if (node.op == Op::Load || node.op == Op::Saturate) fits = bits_of(node.type) < 32;
+    if (node.op == Op::Constant) fits = std::in_range<int16_t>(node.integer);
+    if (node.op == Op::Select) fits = small[node.args[1]] && small[node.args[2]];
+    if (picks(node.op)) fits = small[node.args[0]] && small[node.args[1]];
+    if (node.op == Op::Reduce && picks(static_cast<Op>(node.integer))) {
+      fits = small[node.args[0]] && provably_less(0, program.extents[program.nodes[node.args[1]].integer]);
+    }
+    small.push_back(fits && widened(node.type) == DType::Int64);
+  }
+  return small;
+}
+
+std::string small_extreme(Op function, const std::string& a, const std::string& b) {
+  return formatted("{}(int({}), int({}))", function == Op::Min ? "minimum" : "maximum", a, b);
+}
+
 // Writes each node once for each lane, with the lane's own index worked out here. Lanes that turn out equal share one
 // line, and those that turn out adjacent share one wide access.
 class KernelWriter {
@@ -27,6 +51,7 @@ class KernelWriter {
         team_(schedule.team),
         spacing_(schedule.spread ? kWarp / schedule.team : 1),
         shared_loops_(shared_loops(program)),
+        is_small_(small_integers(program)),
         extents_(program.extents.begin(), program.extents.begin() + program.rank),
         names_(program.nodes.size()),
         next_variable_(static_cast<int>(program.extents.size())) {
@@ -183,10 +208,13 @@ class KernelWriter {
     const auto reduce = std::find_if(program_.nodes.begin() + id, program_.nodes.end(), [id](const loop::Node& node) {
       return node.op == Op::Reduce && node.args[1] == id;
     });
+    const auto function = static_cast<Op>(reduce->integer);
+    const std::string identity = is_small_[reduce - program_.nodes.begin()]
+                                     ? integer_literal(function == Op::Min ? INT32_MAX : INT32_MIN)
+                                     : identity_literal(function, reduce->type);
     for (int lane = 0; lane < lanes_; ++lane) {
       line(formatted("{} {} = {};", register_type(reduce->type),
-                     names_[id].emplace_back(formatted("total{}_{}", id, lane)),
-                     identity_literal(static_cast<Op>(reduce->integer), reduce->type)));
+                     names_[id].emplace_back(formatted("total{}_{}", id, lane)), identity));
       if (is_long_sum(*reduce)) line(formatted("double earlier_{} = 0;", names_[id].back()));
     }
     const int64_t variable = program_.nodes[id].integer;
@@ -199,11 +227,14 @@ class KernelWriter {
     scopes_.emplace_back();
   }
 
-  std::vector<std::string> close_loop(const loop::Node& reduce) {
+  std::vector<std::string> close_loop(loop::ValueId id) {
+    const loop::Node& reduce = program_.nodes[id];
     const std::vector<std::string>& totals = names_[reduce.args[1]];
     const auto accumulate = [&](const std::string& total, const std::string& value) {
       const loop::Node function{.op = static_cast<Op>(reduce.integer), .type = reduce.type};
-      line(formatted("{} = {};", total, scalar_expression(function, reduce.type, std::array{total, value})));
+      line(formatted("{} = {};", total,
+                     is_small_[id] ? small_extreme(function.op, total, value)
+                                   : scalar_expression(function, reduce.type, std::array{total, value})));
     };
     for (int lane = 0; lane < lanes_; ++lane) accumulate(totals[lane], names_[reduce.args[0]][lane]);
     const std::span<const std::string> long_sums = is_long_sum(reduce) ? totals : std::span<const std::string>();
@@ -222,7 +253,8 @@ class KernelWriter {
     return totals;
   }
 
-  std::string expression(const loop::Node& node, int lane) {
+  std::string expression(loop::ValueId id, int lane) {
+    const loop::Node& node = program_.nodes[id];
     if (node.op == Op::Index) return indices_.print(in_lane(node.index, lane));
     if (node.op == Op::InBounds) return condition(node.bounds, lane);
     std::vector<std::string> args;
@@ -231,6 +263,7 @@ class KernelWriter {
       args.push_back(names_[arg][lane]);
       argument_type = program_.nodes[arg].type;
     }
+    if (is_small_[id] && (node.op == Op::Min || node.op == Op::Max)) return small_extreme(node.op, args[0], args[1]);
     return scalar_expression(node, argument_type, args);
   }
 
@@ -239,14 +272,14 @@ class KernelWriter {
     if (node.op == Op::Loop) {
       open_loop(id);
     } else if (node.op == Op::Reduce) {
-      names_[id] = close_loop(node);
+      names_[id] = close_loop(id);
     } else if (node.op == Op::Bind) {
       write_bind(node);
     } else if (node.op == Op::Load) {
       names_[id] = write_load(node);
     } else {
       for (int lane = 0; lane < lanes_; ++lane) {
-        names_[id].push_back(define(register_type(node.type), expression(node, lane)));
+        names_[id].push_back(define(register_type(node.type), expression(id, lane)));
       }
     }
   }
@@ -254,6 +287,7 @@ class KernelWriter {
   const loop::Program& program_;
   int lanes_, team_, spacing_;
   std::set<loop::ValueId> shared_loops_;
+  std::vector<bool> is_small_;
   Shape extents_;                                // Of the threads' loops
   std::vector<std::vector<std::string>> names_;  // By node and lane
   std::map<int, std::vector<Dim>> bound_;        // What each Bind's variable is in each lane
