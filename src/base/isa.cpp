@@ -1,24 +1,64 @@
 #include "base/isa.h"
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <string_view>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "base/error.h"
 
 namespace trivet {
+namespace {
+
+IntegerIsa cap() {
+  constexpr std::array<std::string_view, 5> kNames = {"baseline", "avx2", "avxvnni", "avx512", "avx512vnni"};
+  const char* setting = std::getenv("TRIVET_CPU_ISA");
+  const std::string_view name = setting == nullptr || *setting == '\0' ? kNames.back() : setting;
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) {
+    fail("TRIVET_CPU_ISA is \"{}\": set it to baseline, avx2, avxvnni, avx512 or avx512vnni, or unset it", name);
+  }
+  return static_cast<IntegerIsa>(found - kNames.begin());
+}
+
+#ifdef __x86_64__
+// Not every compiler's __builtin_cpu_supports knows it.
+bool has_avx_vnni() {
+  static const bool has = [] {
+    std::array<unsigned, 4> registers{};
+    auto& [eax, ebx, ecx, edx] = registers;
+    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax >> 4 & 1U) != 0;
+  }();
+  return has;
+}
+#endif
+
+}  // namespace
 
 Isa allowed_isa() {
-  const char* setting = std::getenv("TRIVET_CPU_ISA");
-  const std::string_view cap = setting == nullptr || *setting == '\0' ? "avx512" : setting;
-  if (cap != "baseline" && cap != "avx2" && cap != "avx512") {
-    fail("TRIVET_CPU_ISA is \"{}\": set it to baseline, avx2 or avx512, or unset it", cap);
-  }
+  [[maybe_unused]] const IntegerIsa most = cap();
 #ifdef __x86_64__
-  if (cap != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    return cap == "avx512" && __builtin_cpu_supports("avx512f") ? Isa::Avx512 : Isa::Avx2;
+  if (most >= IntegerIsa::Avx2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return most >= IntegerIsa::Avx512 && __builtin_cpu_supports("avx512f") ? Isa::Avx512 : Isa::Avx2;
   }
 #endif
   return Isa::Baseline;
+}
+
+IntegerIsa allowed_integer_isa() {
+  const Isa isa = allowed_isa();
+#ifdef __x86_64__
+  if (isa == Isa::Avx512 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+    const bool vnni = cap() >= IntegerIsa::Avx512Vnni && __builtin_cpu_supports("avx512vnni");
+    return vnni ? IntegerIsa::Avx512Vnni : IntegerIsa::Avx512;
+  }
+  if (isa != Isa::Baseline && cap() >= IntegerIsa::AvxVnni && has_avx_vnni()) return IntegerIsa::AvxVnni;
+#endif
+  return isa == Isa::Baseline ? IntegerIsa::Baseline : IntegerIsa::Avx2;
 }
 
 }  // namespace trivet

@@ -6,8 +6,11 @@ namespace trivet {
 
 // The vector instructions that code for the CPU is compiled for. Avx2 includes FMA.
 enum class Isa : uint8_t { Baseline, Avx2, Avx512 };
+// The same for products of 8-bit integers. Here Avx512 includes the instructions for bytes and words.
+enum class IntegerIsa : uint8_t { Baseline, Avx2, AvxVnni, Avx512, Avx512Vnni };
 
-// The widest that the processor has and the environment variable TRIVET_CPU_ISA allows.
+// The best that the processor has and the environment variable TRIVET_CPU_ISA allows.
 Isa allowed_isa();
+IntegerIsa allowed_integer_isa();
 
 }  // namespace trivet

@@ -18,7 +18,7 @@ namespace trivet::cpu {
 namespace {
 
 // A tile's sums take three quarters of the registers.
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) || defined(TRIVET_EMULATE_VNNI)
 inline constexpr int kLanes = 16;
 inline constexpr int kTileVectors = 4;
 #elif defined(__AVX2__)

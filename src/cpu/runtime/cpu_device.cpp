@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cpu/runtime/direct.h"
+#include "cpu/runtime/integer.h"
 #include "cpu/runtime/irregular.h"
 #include "cpu/runtime/winograd.h"
 #include "loop/interpreter.h"
@@ -81,7 +82,8 @@ class CpuModule final : public runtime::Module {
       }
       Problem problem = make_problem(call, plan_.buffers, symbols);
       if (problem.pixels() == 0) continue;
-      const auto make_step = winograd_side(problem.kernel) > 0 ? winograd_step : direct_step;
+      const auto float_step = winograd_side(problem.kernel) > 0 ? winograd_step : direct_step;
+      const auto make_step = takes_integers(problem.kernel) ? integer_step : float_step;
       steps.push_back(make_step(std::move(problem), call.epilogue, *processor_));
     }
     return std::make_unique<CpuSequence>(processor_, std::move(steps));
@@ -121,7 +123,10 @@ class CpuDevice final : public runtime::Device {
   const plan::Target& target() const override { return target_; }
   std::string description() const override {
     const int threads = processor_->pool.threads();
-    return formatted("CPU: {} thread{}, {}", threads, threads == 1 ? "" : "s", processor_->instructions.name);
+    const std::string_view floats = processor_->instructions.name;
+    const std::string_view integers = processor_->integer_instructions->name;
+    return formatted("CPU: {} thread{}, {}{}", threads, threads == 1 ? "" : "s", floats,
+                     integers == floats ? "" : formatted(" ({} for INT8)", integers));
   }
   ThreadPool& pool() override { return processor_->pool; }
 

@@ -3,11 +3,11 @@
 #include "cpu/runtime/direct.h"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 #include <vector>
 
 #include "cpu/runtime/epilogue.h"
+#include "cpu/runtime/grid.h"
 #include "cpu/runtime/strip.h"
 
 namespace trivet::cpu {
@@ -65,33 +65,11 @@ std::vector<Pass> make_passes(const Problem& problem) {
   return passes;
 }
 
-// Tasks form a grid over the rows, in tiles, and the columns, in units that never span two groups.
-struct Grid {
-  int64_t row_blocks = 1, column_blocks = 1;
-};
-
-// The grid that would finish soonest, in units of one multiplication for each step of the depth.
-Grid choose_grid(int64_t tiles, int64_t units, int64_t unit, int64_t depth, int threads) {
+GridRules grid_rules(int64_t unit, int64_t depth) {
   constexpr double kFetchCost = 12;     // Of a float from beyond the core's own caches
   constexpr double kTaskCost = 20'000;  // Not for each step
-  const int64_t fewest_row_blocks = divide_up(tiles, kMostRows / kTileRows);
-  const int64_t fewest_column_blocks = divide_up(units, kMostColumns / unit);
-  Grid best;
-  double least = std::numeric_limits<double>::infinity();
-  const int64_t more = threads == 1 ? 0 : 2 * int64_t{threads};
-  for (int64_t down = fewest_row_blocks; down <= std::min(tiles, fewest_row_blocks + more); ++down) {
-    for (int64_t across = fewest_column_blocks; across <= std::min(units, fewest_column_blocks + more); ++across) {
-      const auto rows = static_cast<double>(divide_up(tiles, down) * kTileRows);
-      const auto columns = static_cast<double>(divide_up(units, across) * unit);
-      const double task = rows * columns + kFetchCost * (rows + columns) + kTaskCost / static_cast<double>(depth);
-      // The fraction stands for the last task to end, which favours small ones.
-      const double time = task * (static_cast<double>(divide_up(down * across, threads)) + 0.25);
-      if (time >= least) continue;
-      least = time;
-      best = {down, across};
-    }
-  }
-  return best;
+  return {
+      kMostRows / kTileRows, kMostColumns / unit, unit, kFetchCost, kFetchCost, kTaskCost / static_cast<double>(depth)};
 }
 
 struct Strip {
@@ -116,7 +94,8 @@ class DirectStep final : public Step {
         unit_(std::max<int64_t>(kPanel, strip_columns_ / 2)),
         group_units_(divide_up(group_columns_, unit_)),
         tiles_(problem_.pixels()),
-        grid_(choose_grid(tiles_.count(), problem_.groups * group_units_, unit_, depth_, processor.pool.threads())) {
+        grid_(choose_grid(tiles_.count(), problem_.groups * group_units_, grid_rules(unit_, depth_),
+                          processor.pool.threads())) {
     for (int64_t across = 0; across < grid_.column_blocks; ++across) {
       strips_.push_back(strips_between(first_column(across), first_column(across + 1)));
     }

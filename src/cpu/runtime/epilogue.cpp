@@ -18,6 +18,10 @@ using loop::ValueId;
 constexpr int64_t kPieceLanes = 416;
 constexpr int64_t kRegisterFloats = 2 * kPieceLanes;
 
+bool is_sum(const Node& node) { return node.op == Op::Load && node.integer == 0; }
+
+}  // namespace
+
 std::optional<int64_t> row_pitch(const Problem& problem, const std::array<int64_t, 4>& strides) {
   const std::array extents = {problem.batch, problem.height, problem.width};
   std::optional<int64_t> pitch;
@@ -30,12 +34,11 @@ std::optional<int64_t> row_pitch(const Problem& problem, const std::array<int64_
   return pitch.value_or(0);
 }
 
-bool is_sum(const Node& node) { return node.op == Op::Load && node.integer == 0; }
-
-}  // namespace
-
 Epilogue::Epilogue(const loop::Program& program, const Problem& problem, Isa isa)
-    : problem_(problem), program_(program), store_(loop::store_function(program.operands.back(), isa)) {
+    : problem_(problem),
+      program_(program),
+      widen_sums_(program.operands[0] == DType::Float32 ? nullptr : loop::load_function(program.operands[0], isa)),
+      store_(loop::store_function(program.operands.back(), isa)) {
   for (size_t i = 0; i < problem.operand_strides.size(); ++i) {
     const DType type = program.operands[i + 1];
     const auto& strides = problem.operand_strides[i];
@@ -142,7 +145,7 @@ void Epilogue::gather(const Operand& operand, const Block& piece, std::byte* lan
 
 void Epilogue::apply_to_piece(const float* sums, const Block& piece, float* scratch) const {
   const auto lanes = [&](ValueId id) -> const float* {
-    return id < 0 || is_sum(program_.nodes[id]) ? sums : scratch + id * kRegisterFloats;
+    return is_sum(program_.nodes[id]) && widen_sums_ == nullptr ? sums : scratch + id * kRegisterFloats;
   };
   for (ValueId id = 0; id < std::ssize(program_.nodes); ++id) {
     const Node& node = program_.nodes[id];
@@ -150,6 +153,8 @@ void Epilogue::apply_to_piece(const float* sums, const Block& piece, float* scra
     if (loop::is_scalar_function(node.op)) {
       const auto arg = [&](int i) { return i < arity(node.op) ? lanes(node.args[i]) : nullptr; };
       functions_[id](own, arg(0), arg(1), arg(2), static_cast<int>(piece.rows * piece.columns));
+    } else if (is_sum(node) && widen_sums_ != nullptr) {
+      widen_sums_(own, reinterpret_cast<const std::byte*>(sums), 1, static_cast<int>(piece.rows * piece.columns));
     } else if (node.op == Op::Load && !is_sum(node) && operands_[node.integer - 1].pitch != 0) {
       gather(operands_[node.integer - 1], piece, reinterpret_cast<std::byte*>(own));
     }

@@ -17,6 +17,9 @@ struct Block {
   int64_t column = 0, columns = 0;
 };
 
+// The distance between an operand's rows, if one separates them all.
+std::optional<int64_t> row_pitch(const Problem& problem, const std::array<int64_t, 4>& strides);
+
 // The same output, from a later row and column.
 inline Output moved(Output output, int64_t rows, int64_t columns) {
   output.values += rows * output.pitch + columns;
@@ -40,7 +43,7 @@ class Epilogue {
 
   // Floats of a thread's own memory that apply() needs: a whole number of cache lines.
   size_t scratch_size() const;
-  // The rows of `sums` are block.columns apart.
+  // The rows of `sums` are block.columns apart. They hold the bits of Int32 if the program says so.
   void apply(const float* sums, const Block& block, float* scratch) const;
 
  private:
@@ -71,6 +74,7 @@ class Epilogue {
   const Problem& problem_;
   loop::Program program_;
   std::vector<loop::LaneFunction> functions_;  // For each node that is one
+  loop::LoadFunction widen_sums_;              // Null if they are floats
   loop::StoreFunction store_;
   std::vector<Operand> operands_;
   std::optional<Usual> usual_;

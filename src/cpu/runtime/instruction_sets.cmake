@@ -10,3 +10,16 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set_source_files_properties(cpu/runtime/kernels_avx512.cpp PROPERTIES
     COMPILE_OPTIONS "${kernel_options};-mavx512f;-mfma")
 endif()
+
+# Those for 8-bit integers give the same bits everywhere, so they fuse no multiplication with an addition.
+function(trivet_integer_kernels name)
+  set(options -O2 -ffp-contract=off ${ARGN})
+  set_source_files_properties(cpu/runtime/integer_kernels_${name}.cpp PROPERTIES COMPILE_OPTIONS "${options}")
+endfunction()
+trivet_integer_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  trivet_integer_kernels(avx2 -mavx2)
+  trivet_integer_kernels(avx_vnni -mavx2 -mavxvnni)
+  trivet_integer_kernels(avx512 -mavx512f -mavx512bw -mavx512vl)
+  trivet_integer_kernels(avx512_vnni -mavx512f -mavx512bw -mavx512vl -mavx512vnni)
+endif()

@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "cpu/runtime/instruction_set.h"
+#include "cpu/runtime/integer_instruction_set.h"
 
 namespace trivet::cpu {
 namespace {
@@ -30,14 +30,15 @@ Problem empty_problem(const plan::CpuCall& call) {
   return problem;
 }
 
-void check_epilogue(const loop::Program& epilogue) {
+void check_epilogue(const loop::Program& epilogue, Kernel kernel) {
   loop::verify(epilogue);
   const auto is_pointwise = [](const loop::Node& node) {
-    return loop::is_scalar_function(node.op) || node.op == loop::Op::Constant ||
+    return (loop::is_scalar_function(node.op) && node.op != loop::Op::Reinterpret) || node.op == loop::Op::Constant ||
            (node.op == loop::Op::Load && node.index == 0 && node.bounds.empty());
   };
-  check(epilogue.operands.front() == DType::Float32 && std::ranges::all_of(epilogue.nodes, is_pointwise) &&
-            epilogue.stores.size() == 1 && epilogue.stores[0].operand == std::ssize(epilogue.operands) - 1,
+  check(epilogue.operands.front() == (takes_integers(kernel) ? DType::Int32 : DType::Float32) &&
+            std::ranges::all_of(epilogue.nodes, is_pointwise) && epilogue.stores.size() == 1 &&
+            epilogue.stores[0].operand == std::ssize(epilogue.operands) - 1,
         "its epilogue is not a function of the sum");
 }
 
@@ -45,9 +46,10 @@ void check_sizes(const Problem& problem) {
   check(std::min({problem.batch, problem.height, problem.width}) >= 0 && problem.channels > 0 && problem.groups > 0 &&
             problem.channels % problem.groups == 0,
         "a size of its result is wrong");
-  check(problem.kernel == Kernel::Direct || problem.groups == 1, "it has groups");
+  check(problem.kernel == Kernel::Direct || problem.kernel == Kernel::IntegerDirect || problem.groups == 1,
+        "it has groups");
   for (const Problem::Term& term : problem.terms) {
-    check(problem.kernel == Kernel::Depthwise ? term.channels == problem.channels : term.channels > 0,
+    check(is_depthwise(problem.kernel) ? term.channels == problem.channels : term.channels > 0,
           "an image has the wrong channels");
     for (const Problem::Axis& axis : {term.down, term.across}) {
       check(axis.extent >= 0 && std::min({axis.taps, axis.stride, axis.dilation}) > 0, "a window is empty");
@@ -64,9 +66,16 @@ Dim filter_elements(const Problem& problem) {
     return columns * problem.terms[0].channels * (side + 2) * (side + 2);
   Dim depth;
   for (const Problem::Term& term : problem.terms) {
-    depth += Dim(problem.kernel == Kernel::Depthwise ? 1 : term.channels) * term.down.taps * term.across.taps;
+    depth += Dim(is_depthwise(problem.kernel) ? 1 : term.channels) * term.down.taps * term.across.taps;
   }
-  return columns * depth;
+  return columns * (problem.kernel == Kernel::IntegerDirect ? round_up(depth, kQuad) : depth);
+}
+
+// What all images must be, given the first.
+DType image_type(Kernel kernel, plan::BufferId first, std::span<const plan::Buffer> buffers) {
+  if (!takes_integers(kernel)) return DType::Float32;
+  const bool is_signed = first >= 0 && first < std::ssize(buffers) && buffers[first].type == DType::Int8;
+  return is_signed ? DType::Int8 : DType::UInt8;
 }
 
 // How a kernel walks through one operand.
@@ -79,9 +88,9 @@ struct Access {
 std::vector<Access> accesses(const Problem& p, const loop::Program& epilogue) {
   std::vector<Access> all = {
       {epilogue.operands.back(), {Dim(p.batch) * p.height * p.width, p.channels}, {p.result_pitch, 1}},
-      {DType::Float32, {filter_elements(p)}, {1}}};
+      {takes_integers(p.kernel) ? DType::Int8 : DType::Float32, {filter_elements(p)}, {1}}};
   for (const Problem::Term& term : p.terms) {
-    all.push_back({DType::Float32,
+    all.push_back({p.image_type,
                    {p.batch, term.down.extent, term.across.extent, Dim(term.channels) * p.groups},
                    {term.image_pitch, term.down.pitch, term.across.pitch, 1}});
   }
@@ -105,10 +114,7 @@ bool stays_inside(const Access& access, int64_t offset, int64_t elements) {
 
 }  // namespace
 
-void check_call(const plan::CpuCall& call) {
-  empty_problem(call);
-  check_epilogue(call.epilogue);
-}
+void check_call(const plan::CpuCall& call) { check_epilogue(call.epilogue, empty_problem(call).kernel); }
 
 Problem make_problem(const plan::CpuCall& call, std::span<const plan::Buffer> buffers,
                      std::span<const int64_t> symbols) {
@@ -116,6 +122,7 @@ Problem make_problem(const plan::CpuCall& call, std::span<const plan::Buffer> bu
   const std::vector<int64_t*> fields = problem.fields();
   for (size_t i = 0; i < fields.size(); ++i) *fields[i] = call.parameters[i].evaluate(symbols);
   check_sizes(problem);
+  problem.image_type = image_type(problem.kernel, call.operands[kFirstImageOperand].buffer, buffers);
 
   const std::vector<Access> all = accesses(problem, call.epilogue);
   for (size_t i = 0; i < all.size(); ++i) {

@@ -23,6 +23,7 @@ struct Problem : ProductSizes<int64_t> {
   };
 
   Kernel kernel;
+  DType image_type;
   std::vector<Operand> operands;
 
   int64_t pixels() const { return batch * height * width; }

@@ -1,4 +1,4 @@
-// The CPU's kernels that compute a lower::Product, in FP32, and how a plan::CpuCall describes their work.
+// The CPU's kernels that compute a lower::Product, and how a plan::CpuCall describes their work.
 #pragma once
 
 #include <array>
@@ -15,8 +15,16 @@ enum class Kernel : uint8_t {
   Depthwise = 2,  // Output channel c reads channel c alone. It counts as one group, and the depth runs over the taps.
   Winograd2 = 3,  // One 3x3 term without strides, dilation or groups. Each position of the patch stands for a group.
   Winograd4 = 4,
+  // Those above work in FP32. These take Int8 or UInt8 images and an Int8 filter, and sum in Int32.
+  IntegerDirect = 5,  // The depth is padded to whole quads, and a panel is [depth / kQuad][kPanel][kQuad].
+  IntegerDepthwise = 6,
 };
-inline constexpr Kernel kLastKernel = Kernel::Winograd4;
+inline constexpr Kernel kLastKernel = Kernel::IntegerDepthwise;
+
+inline bool takes_integers(Kernel kernel) {
+  return kernel == Kernel::IntegerDirect || kernel == Kernel::IntegerDepthwise;
+}
+inline bool is_depthwise(Kernel kernel) { return kernel == Kernel::Depthwise || kernel == Kernel::IntegerDepthwise; }
 
 // The side of a Winograd kernel's output tile, or 0.
 inline int winograd_side(Kernel kernel) {

@@ -6,6 +6,7 @@
 #include "base/isa.h"
 #include "base/thread_pool.h"
 #include "cpu/runtime/instruction_set.h"
+#include "cpu/runtime/integer_instruction_set.h"
 #include "cpu/runtime/memory.h"
 
 namespace trivet::cpu {
@@ -25,6 +26,18 @@ inline const InstructionSet& instructions_of([[maybe_unused]] Isa isa) {
   return kBaseline;
 }
 
+inline const IntegerInstructionSet& instructions_of(IntegerIsa isa) {
+  switch (isa) {
+#ifdef __x86_64__
+    case IntegerIsa::Avx2: return kIntegerAvx2;
+    case IntegerIsa::AvxVnni: return kIntegerAvxVnni;
+    case IntegerIsa::Avx512: return kIntegerAvx512;
+    case IntegerIsa::Avx512Vnni: return kIntegerAvx512Vnni;
+#endif
+    default: return kIntegerBaseline;
+  }
+}
+
 // What a device shares with its modules, sequences and steps.
 struct Processor {
   explicit Processor(int threads) : pool(threads) {}
@@ -32,6 +45,7 @@ struct Processor {
   ThreadPool pool;
   Isa isa = allowed_isa();
   const InstructionSet& instructions = instructions_of(isa);
+  const IntegerInstructionSet* integer_instructions = &instructions_of(allowed_integer_isa());
 };
 
 }  // namespace trivet::cpu

@@ -17,10 +17,10 @@ using lower::Product;
 
 std::string tactic_name(Kernel kernel) {
   if (const int side = winograd_side(kernel)) return formatted("winograd {0}x{0}", side);
-  return kernel == Kernel::Depthwise ? "depthwise" : "direct";
+  return formatted("{}{}", is_depthwise(kernel) ? "depthwise" : "direct", takes_integers(kernel) ? " int8" : "");
 }
 
-bool is_depthwise(const Product& product) {
+bool has_lone_channels(const Product& product) {
   return product.groups > 1 && product.shape[3] == product.groups &&
          std::ranges::all_of(product.terms, [](const Product::Term& term) { return term.filter->shape[3] == 1; });
 }
@@ -59,7 +59,10 @@ double estimate(Kernel kernel, const Product& product) {
 class KernelChooser {
  public:
   Kernel choose(const Product& product) {
-    if (is_depthwise(product)) return Kernel::Depthwise;
+    if (!is_float(product.terms[0].image->type)) {
+      return has_lone_channels(product) ? Kernel::IntegerDepthwise : Kernel::IntegerDirect;
+    }
+    if (has_lone_channels(product)) return Kernel::Depthwise;
     if (!suits_winograd(product)) return Kernel::Direct;
     const graph::Value filter = product.terms[0].filter;
     const auto elements = static_cast<double>(element_count(filter->shape).value());
@@ -84,10 +87,9 @@ class KernelChooser {
 class CpuBackend final : public lower::Backend {
  public:
   // The kernels mask a row's last vector, so rows need no padding.
-  int row_alignment() const override { return sizeof(float); }
+  int row_alignment() const override { return 1; }
 
   bool has_tactic_for(const Product& product) const override {
-    if (size_of(product.terms[0].image->type) == 1 || size_of(product.type) == 1) return false;
     return std::ranges::none_of(product.terms,
                                 [](const Product::Term& term) { return element_count(term.filter->shape) == 0; });
   }
@@ -97,14 +99,15 @@ class CpuBackend final : public lower::Backend {
     const std::optional<Dim> result_pitch = lower::row_pitch(result);
     if (!result_pitch) fail("the rows of a product's result are not evenly spaced");
     const Shape& shape = product.shape;
-    const int64_t groups = kernel == Kernel::Depthwise ? 1 : product.groups;
+    const int64_t groups = is_depthwise(kernel) ? 1 : product.groups;
     ProductSizes<Dim> sizes{shape[0], shape[1], shape[2], shape[3], *result_pitch, groups};
     plan::CpuCall call{.kernel = static_cast<int>(kernel),
                        .operands = {result.address(), {pack_filter(kernel, product, builder)}},
                        .epilogue = product.epilogue};
 
     for (const Product::Term& term : product.terms) {
-      const lower::View image = builder.rows(graph::cast(term.image, DType::Float32));
+      const lower::View image =
+          builder.rows(takes_integers(kernel) ? term.image : graph::cast(term.image, DType::Float32));
       const auto axis = [&](int i) -> ProductSizes<Dim>::Axis {
         const graph::WindowAxis& window = term.window[i];
         return {image.shape[i + 1], image.strides[i + 1], window.size,

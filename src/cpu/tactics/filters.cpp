@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "cpu/runtime/instruction_set.h"
+#include "cpu/runtime/integer_instruction_set.h"
 #include "graph/build.h"
 
 namespace trivet::cpu {
@@ -10,14 +10,15 @@ namespace {
 
 using graph::Value;
 
-// `filter` is [groups, columns, depth...].
-plan::BufferId pack_panels(Value filter, lower::StepBuilder& builder) {
+// `filter` is [groups, columns, depth...]. A column keeps `run` steps of the depth together.
+plan::BufferId pack_panels(Value filter, int run, lower::StepBuilder& builder) {
   const Shape depth_shape(filter->shape.begin() + 2, filter->shape.end());
-  const Dim depth = element_count(depth_shape);
+  const Dim depth = round_up(element_count(depth_shape), run);
   const Dim panels = ceil_div(filter->shape[1], kPanel);
   return builder.pack(filter, filter->shape[0] * panels * depth * kPanel, [=](std::span<const Dim> index) {
     const Dim panel = index[0] * panels + floor_div(index[1], kPanel);
-    return (panel * depth + dot(index.subspan(2), row_major_strides(depth_shape))) * kPanel + mod(index[1], kPanel);
+    const Dim step = dot(index.subspan(2), row_major_strides(depth_shape));
+    return (panel * depth + floor_div(step, run) * run) * kPanel + mod(index[1], kPanel) * run + mod(step, run);
   });
 }
 
@@ -57,10 +58,12 @@ Value winograd_filter(Value filter, int side) {
 
 plan::BufferId pack_filter(Kernel kernel, const lower::Product& product, lower::StepBuilder& builder) {
   std::vector<Value> filters;
-  for (const lower::Product::Term& term : product.terms) filters.push_back(graph::cast(term.filter, DType::Float32));
-  if (const int side = winograd_side(kernel)) return pack_panels(winograd_filter(filters[0], side), builder);
+  for (const lower::Product::Term& term : product.terms) {
+    filters.push_back(takes_integers(kernel) ? term.filter : graph::cast(term.filter, DType::Float32));
+  }
+  if (const int side = winograd_side(kernel)) return pack_panels(winograd_filter(filters[0], side), 1, builder);
 
-  const int64_t groups = kernel == Kernel::Depthwise ? 1 : product.groups;
+  const int64_t groups = is_depthwise(kernel) ? 1 : product.groups;
   for (Value& filter : filters) {
     Shape shape{groups, floor_div(filter->shape[0], groups)};
     const std::span<const Dim> depth = std::span(filter->shape).subspan(1);
@@ -72,7 +75,7 @@ plan::BufferId pack_filter(Kernel kernel, const lower::Product& product, lower::
     }
     filter = graph::reshape(filter, shape);
   }
-  return pack_panels(graph::concat(filters, 2), builder);
+  return pack_panels(graph::concat(filters, 2), kernel == Kernel::IntegerDirect ? kQuad : 1, builder);
 }
 
 }  // namespace trivet::cpu

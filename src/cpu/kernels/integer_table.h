@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cpu/kernels/integer_tiles.h"
+#include "cpu/kernels/stages.h"
+
+namespace trivet::cpu {
+namespace {
+
+// Evaluate it at compile time: the processor may lack the instructions that this file is compiled for.
+constexpr IntegerInstructionSet integer_kernel_table(const char* name) {
+  return {.name = name,
+          .level_bytes = kMultipliesBytes ? 1 : 2,
+          .pack = {pack<false>, pack<true>},
+          .depthwise = {multiply_depthwise<false>, multiply_depthwise<true>},
+          .multiply = kMultipliesBytes ? multiply_bytes : multiply_pairs,
+          .finish = finish_strip};
+}
+
+}  // namespace
+}  // namespace trivet::cpu

@@ -1,0 +1,151 @@
+// Runs an epilogue's stages on a tile of sums that stays in registers. A tile is large enough to hide the choice of
+// each stage, so one kernel serves every order of them.
+#pragma once
+
+#include "cpu/kernels/integer_vector.h"
+
+namespace trivet::cpu {
+namespace {
+
+template <int kRows, int kVectors>
+class StageTile {
+ public:
+  // Only a tile of one vector can have fewer lanes than that.
+  TRIVET_INLINE StageTile(const Finish& finish, int64_t row, int column)
+      : finish_(finish),
+        row_(row),
+        rows_(finish.height - row),
+        column_(column),
+        lanes_(kVectors == 1 ? finish.columns - column : kLanes) {}
+
+  TRIVET_INLINE void run() {
+    const int32_t* sums = finish_.sums + row_ * kStripColumns + column_;
+    each([&](Vector& x, int row, int v) { x = read<Vector>(sums + row * kStripColumns + v * kLanes); });
+    for (const Stage* stage = finish_.stages; stage != finish_.stages_end; ++stage) apply(*stage);
+    switch (finish_.element) {
+      case Element::Int8: return store_saturated<true>();
+      case Element::UInt8: return store_saturated<false>();
+      case Element::Word: return store_as_they_are();
+    }
+  }
+
+ private:
+  template <class Visit>
+  TRIVET_INLINE void each(Visit visit) {
+    TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) {
+      TRIVET_UNROLL for (int row = 0; row < kRows; ++row) visit(values_[row][v], row, v);
+    }
+  }
+
+  // Replaces each x by function(x, operand, row, v).
+  template <class Function>
+  TRIVET_INLINE void combine(const PerColumn& operand, Function function) {
+    const std::byte* first = operand.values + (finish_.column * operand.step + column_) * sizeof(float);
+    TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const auto y = (Vector)load_words(first + v * kVectorBytes, lanes_);
+      TRIVET_UNROLL for (int row = 0; row < kRows; ++row) values_[row][v] = function(values_[row][v], y, row, v);
+    }
+  }
+
+  template <class Function>
+  TRIVET_INLINE void binary(const Stage& stage, Function function) {
+    combine(stage.operand, [&](Vector x, Vector y, int, int) { return function(x, y); });
+  }
+
+  template <int kBytes, class Load>
+  TRIVET_INLINE void add_rows(const Stage& stage, Load load_floats) {
+    const std::byte* first = stage.rows + (finish_.row + row_) * stage.pitch + (finish_.column + column_) * kBytes;
+    const Vector zero = splat(stage.zero);
+    combine(stage.operand, [&](Vector x, Vector scale, int row, int v) {
+      // Rows past the end read the first again, and are never stored.
+      return x + (load_floats(first + (row < rows_ ? row * stage.pitch : 0) + v * kLanes * kBytes) - zero) * scale;
+    });
+  }
+
+  TRIVET_INLINE void add_rows(const Stage& stage) {
+    switch (stage.element) {
+      case Element::Int8:
+        return add_rows<1>(stage, [&](const std::byte* at) { return to_float(load_levels<true>(at, lanes_)); });
+      case Element::UInt8:
+        return add_rows<1>(stage, [&](const std::byte* at) { return to_float(load_levels<false>(at, lanes_)); });
+      case Element::Word:
+        return add_rows<4>(stage, [&](const std::byte* at) { return (Vector)load_words(at, lanes_); });
+    }
+  }
+
+  TRIVET_INLINE void apply(const Stage& stage) {
+    using Kind = Stage::Kind;
+    switch (stage.kind) {
+      case Kind::AddInteger: return binary(stage, [](Vector x, Vector y) { return (Vector)((Words)x + (Words)y); });
+      case Kind::SubtractInteger:
+        return binary(stage, [](Vector x, Vector y) { return (Vector)((Words)x - (Words)y); });
+      case Kind::Add: return binary(stage, [](Vector x, Vector y) { return x + y; });
+      case Kind::Subtract: return binary(stage, [](Vector x, Vector y) { return x - y; });
+      case Kind::Multiply: return binary(stage, [](Vector x, Vector y) { return x * y; });
+      case Kind::Divide: return binary(stage, [](Vector x, Vector y) { return x / y; });
+      // NOLINTBEGIN(misc-redundant-expression): NaN is not equal to itself.
+      case Kind::Min: return binary(stage, [](Vector x, Vector y) { return x != x ? x : (x < y ? x : y); });
+      case Kind::Max: return binary(stage, [](Vector x, Vector y) { return x != x ? x : (x > y ? x : y); });
+      // NOLINTEND(misc-redundant-expression)
+      case Kind::ToFloat: return each([](Vector& x, int, int) { x = to_float((Words)x); });
+      case Kind::Round: return each([](Vector& x, int, int) { x = rounded(x); });
+      case Kind::Saturate:
+        if (stage.element == Element::Int8) return each([](Vector& x, int, int) { x = to_float(saturated<true>(x)); });
+        return each([](Vector& x, int, int) { x = to_float(saturated<false>(x)); });
+      case Kind::AddRows: return add_rows(stage);
+    }
+    __builtin_unreachable();
+  }
+
+  template <bool kSigned>
+  TRIVET_INLINE void store_saturated() {
+    const int64_t pitch = finish_.pitch;
+    std::byte* first = finish_.result + row_ * pitch + column_;
+    TRIVET_UNROLL for (int row = 0; row < kRows; ++row) {
+      if (row >= rows_) return;
+      Words levels[kVectors];
+      TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) levels[v] = saturated<kSigned>(values_[row][v]);
+      if constexpr (kVectors == 4) {
+        store_levels<kSigned>(first + row * pitch, levels);
+      } else {
+        TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) {
+          store_levels<kSigned>(first + row * pitch + v * kLanes, levels[v], lanes_);
+        }
+      }
+    }
+  }
+
+  TRIVET_INLINE void store_as_they_are() {
+    const int64_t pitch = finish_.pitch;
+    std::byte* first = finish_.result + row_ * pitch + column_ * sizeof(float);
+    each([&](Vector& x, int row, int v) {
+      if (row < rows_) store_words(first + row * pitch + v * kVectorBytes, (Words)x, lanes_);
+    });
+  }
+
+  const Finish& finish_;
+  int64_t row_, rows_;
+  int column_, lanes_;
+  Vector values_[kRows][kVectors];
+};
+
+// Finishes as many columns from `column` on as its width suits, and returns the next.
+template <int kRows, int kVectors>
+__attribute__((flatten, noinline)) int finish_columns(const Finish& finish, int column) {
+  constexpr int kWidth = kVectors * kLanes;
+  const int end = kVectors == 1 ? finish.columns : column + (finish.columns - column) / kWidth * kWidth;
+  for (int64_t row = 0; row < finish.height && column < end; row += kRows) {
+    for (int at = column; at < end; at += kWidth) StageTile<kRows, kVectors>(finish, row, at).run();
+  }
+  return end;
+}
+
+// It reads whole tiles of sums.
+inline void finish_strip(const Finish& finish) {
+  constexpr int kWideRows = kTileVectors == 4 ? 6 : 3;
+  static_assert(kSpareSumRows >= 8);
+  finish_columns<8, 1>(finish, finish_columns<kWideRows, 4>(finish, 0));
+}
+
+}  // namespace
+}  // namespace trivet::cpu

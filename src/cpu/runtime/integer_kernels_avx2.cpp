@@ -1,0 +1,11 @@
+#ifdef __x86_64__
+
+#include "cpu/kernels/integer_table.h"
+
+namespace trivet::cpu {
+
+constinit const IntegerInstructionSet kIntegerAvx2 = integer_kernel_table("AVX2");
+
+}  // namespace trivet::cpu
+
+#endif

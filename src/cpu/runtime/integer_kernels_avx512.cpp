@@ -1,0 +1,11 @@
+#ifdef __x86_64__
+
+#include "cpu/kernels/integer_table.h"
+
+namespace trivet::cpu {
+
+constinit const IntegerInstructionSet kIntegerAvx512 = integer_kernel_table("AVX-512");
+
+}  // namespace trivet::cpu
+
+#endif
