@@ -1,7 +1,11 @@
 #include "cpu/runtime/cpu_device.h"
 
 #include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <map>
 #include <variant>
 #include <vector>
 
@@ -33,6 +37,29 @@ class LoopStep final : public Step {
   std::vector<std::byte*> operands_;
 };
 
+// For TRIVET_CPU_STEP_TIMES: it prints the least time that a step took when the context lets go of it.
+class TimedStep final : public Step {
+ public:
+  TimedStep(std::unique_ptr<Step> step, std::string label) : step_(std::move(step)), label_(std::move(label)) {}
+  ~TimedStep() override {
+    if (std::isfinite(least_.count())) std::fprintf(stderr, "%10.1f us  %s\n", least_.count(), label_.c_str());
+  }
+
+  WorkspaceSize workspace_size() const override { return step_->workspace_size(); }
+  void run(std::span<std::byte* const> buffers, const Workspace& workspace) override {
+    const auto start = std::chrono::steady_clock::now();
+    step_->run(buffers, workspace);
+    least_ = std::min<Microseconds>(least_, std::chrono::steady_clock::now() - start);
+  }
+
+ private:
+  using Microseconds = std::chrono::duration<double, std::micro>;
+
+  std::unique_ptr<Step> step_;
+  std::string label_;
+  Microseconds least_{INFINITY};
+};
+
 class CpuSequence final : public runtime::Sequence {
  public:
   CpuSequence(std::shared_ptr<Processor> processor, std::vector<std::unique_ptr<Step>> steps)
@@ -59,9 +86,12 @@ class CpuModule final : public runtime::Module {
  public:
   CpuModule(std::shared_ptr<Processor> processor, const plan::Plan& plan)
       : processor_(std::move(processor)), plan_(plan) {
+    const char* times = std::getenv("TRIVET_CPU_STEP_TIMES");
+    const bool timed = times != nullptr && std::string_view(times) == "1";
     for (const plan::Step& step : plan.steps) {
       for (const plan::Variant& variant : step.variants) {
         within(formatted("step \"{}\"", step.name), [&] { check(variant.action); });
+        if (timed) labels_[&variant.action] = formatted("{}: {}", variant.tactic, step.name);
       }
     }
   }
@@ -71,25 +101,30 @@ class CpuModule final : public runtime::Module {
     std::vector<std::unique_ptr<Step>> steps;
     for (const plan::Action* action : actions) {
       check(*action);
-      if (const auto* loop = std::get_if<plan::LoopCall>(action)) {
-        steps.push_back(std::make_unique<LoopStep>(*loop, symbols, *processor_));
-        continue;
-      }
-      const auto& call = std::get<plan::CpuCall>(*action);
-      if (is_irregular(call)) {
-        steps.push_back(irregular_step(call, plan_.buffers, symbols, *processor_));
-        continue;
-      }
-      Problem problem = make_problem(call, plan_.buffers, symbols);
-      if (problem.pixels() == 0) continue;
-      const auto float_step = winograd_side(problem.kernel) > 0 ? winograd_step : direct_step;
-      const auto make_step = takes_integers(problem.kernel) ? integer_step : float_step;
-      steps.push_back(make_step(std::move(problem), call.epilogue, *processor_));
+      std::unique_ptr<Step> step = make_step(*action, symbols);
+      if (step == nullptr) continue;
+      const auto label = labels_.find(action);
+      if (label != labels_.end()) step = std::make_unique<TimedStep>(std::move(step), label->second);
+      steps.push_back(std::move(step));
     }
     return std::make_unique<CpuSequence>(processor_, std::move(steps));
   }
 
  private:
+  // Null if there is nothing to do.
+  std::unique_ptr<Step> make_step(const plan::Action& action, std::span<const int64_t> symbols) const {
+    if (const auto* loop = std::get_if<plan::LoopCall>(&action)) {
+      return std::make_unique<LoopStep>(*loop, symbols, *processor_);
+    }
+    const auto& call = std::get<plan::CpuCall>(action);
+    if (is_irregular(call)) return irregular_step(call, plan_.buffers, symbols, *processor_);
+    Problem problem = make_problem(call, plan_.buffers, symbols);
+    if (problem.pixels() == 0) return nullptr;
+    const auto float_step = winograd_side(problem.kernel) > 0 ? winograd_step : direct_step;
+    const auto product_step = takes_integers(problem.kernel) ? integer_step : float_step;
+    return product_step(std::move(problem), call.epilogue, *processor_);
+  }
+
   static void check(const plan::Action& action) {
     if (std::holds_alternative<plan::CudaCall>(action)) fail("a CPU cannot run a CUDA kernel");
     if (const auto* call = std::get_if<plan::CpuCall>(&action)) {
@@ -99,6 +134,7 @@ class CpuModule final : public runtime::Module {
 
   std::shared_ptr<Processor> processor_;
   const plan::Plan& plan_;
+  std::map<const plan::Action*, std::string> labels_;  // Of the steps to time
 };
 
 class CpuEvent final : public runtime::Event {

@@ -158,7 +158,9 @@ ValueId IntegerEpilogue::follow_sum() {
   size_t links = 0;
   for (ValueId next = sole_reader(program_, value); next >= 0; value = next, next = sole_reader(program_, value)) {
     const Node& reader = nodes[next];
-    const bool is_free = reader.op == Op::Cast && reader.type == DType::Float32 && nodes[value].type != DType::Int32;
+    // Sums wrap already, and levels are held as floats.
+    const bool is_free =
+        reader.op == Op::Cast && reader.type == (nodes[value].type == DType::Int32 ? DType::Int32 : DType::Float32);
     if (!is_free) {
       const std::optional<Link> link = match_link(value, reader);
       if (!link) break;
