@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
@@ -47,6 +48,16 @@ size_t terminal_columns() {
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+// In place of a bar: a line now and then, so that a long phase does not look like a hang.
+void log_progress(std::string_view phase, size_t done, size_t total) {
+  constexpr std::time_t kSecondsApart = 10;
+  static std::atomic<std::time_t> last = std::time(nullptr);
+  const std::time_t now = std::time(nullptr);
+  if (now - last < kSecondsApart) return;
+  last = now;
+  log(Severity::Info, formatted("{}: {} of {}", phase, done, total));
+}
+
 }  // namespace
 
 void log(Severity severity, std::string_view message) {
@@ -58,7 +69,7 @@ void log(Severity severity, std::string_view message) {
 void print_line(std::string_view line) { write_line(stdout, line); }
 
 void show_progress(std::string_view phase, size_t done, size_t total) {
-  if (!can_redraw()) return;
+  if (!can_redraw()) return log_progress(phase, done, total);
   constexpr size_t kWidth = 30;
   const size_t filled = done >= total ? kWidth : kWidth * done / total;
   std::string line = formatted("[{:{}}] {}/{} {}", std::string(filled, '#'), kWidth, done, total, phase);

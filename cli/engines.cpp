@@ -3,6 +3,7 @@
 #include "check.h"
 #include "console.h"
 #include "inputs.h"
+#include "precision.h"
 #include "report.h"
 #include "shapes.h"
 #include "stopwatch.h"
@@ -21,11 +22,6 @@ DeviceOptions device_options(const Options& options) {
           .target = options.target};
 }
 
-Precision precision(const Options& options) {
-  if (options.fp16) return Precision::FP16;
-  return options.no_tf32 ? Precision::FP32 : Precision::TF32;
-}
-
 // Counting takes a pass over the weights, so the engine's file is asked first.
 size_t engine_bytes(const Engine& engine, const std::filesystem::path& file) {
   std::error_code error;
@@ -39,8 +35,7 @@ LoadedEngine build_engine(const Options& options) {
   const std::string model = options.onnx.string();
   const Network network = check(Network::from_onnx_file(options.onnx));
   within(model, [&] { check_input_names(options, network.inputs()); });
-  const BuildOptions build_options{
-      .precision = precision(options),
+  BuildOptions build_options{
       .profiles = profiles_to_build(options, network.inputs()),
       .optimization_level = options.optimization_level,
       .strip_weights = options.strip_weights,
@@ -51,10 +46,13 @@ LoadedEngine build_engine(const Options& options) {
       .dump_kernels = options.dump_kernels,
       .progress = show_progress,
   };
+  within(model, [&] { set_precisions(build_options, options, network); });
   if (options.runs_engine()) {
     // Now, so that a slip in a flag neither wastes a build nor replaces a saved engine.
     within(model, [&] {
-      check_input_files(planned_run(options, network.inputs(), build_options.profiles), options.load_inputs);
+      const std::vector<TensorInfo> inputs = planned_run(options, network.inputs(), build_options.profiles);
+      // Only the build knows the size of an input that is given a format.
+      if (options.input_formats.empty()) check_input_files(inputs, options.load_inputs);
     });
   }
   const Device device = within("Cannot build " + model, [&] { return check(Device::open(device_options(options))); });

@@ -5,12 +5,13 @@
 
 #include "base/error.h"
 #include "console.h"
+#include "precision.h"
 
 namespace trivet::cli {
 namespace {
 
-enum class Group : uint8_t { Model, Build, Device, Run, Report };
-constexpr std::string_view kGroupTitles[] = {"Model", "Building", "Device", "Running", "Reporting"};
+enum class Group : uint8_t { Model, Build, Precisions, Device, Run, Report };
+constexpr std::string_view kGroupTitles[] = {"Model", "Building", "Precision", "Device", "Running", "Reporting"};
 
 struct Flag {
   Group group;
@@ -34,6 +35,18 @@ template <int Options::*member>
 void set_count(Options& options, std::string_view value) {
   options.*member = parse_integer(value, 0);
 }
+
+template <auto member, auto parse>
+void set_parsed(Options& options, std::string_view value) {
+  options.*member = parse(value);
+}
+
+template <auto member, auto parse>
+void add_by_name(Options& options, std::string_view value) {
+  for (const auto& [name, text] : parse_list(value)) (options.*member)[name] = parse(text);
+}
+
+void turn_on_best(Options& options, std::string_view /*value*/) { options.fp16 = options.int8 = true; }
 
 void add_shapes(ByName<Dims>& shapes, std::string_view value) {
   for (const auto& [name, shape] : parse_list(value)) shapes[name] = parse_shape(shape);
@@ -86,8 +99,6 @@ constexpr Flag kFlags[] = {
     {Model, "saveEngine", "FILE", "Save the engine", set_text<&Options::save_engine>},
     {Model, "skipInference", "", "Stop once the engine is built or loaded", turn_on<&Options::skip_inference>},
 
-    {Build, "fp16", "", "Let a GPU compute in FP16", turn_on<&Options::fp16>},
-    {Build, "noTF32", "", "Compute in exact FP32 (default: TF32 on a GPU)", turn_on<&Options::no_tf32>},
     {Build, "minShapes", "SHAPES", "The smallest input shapes to accept", add_to_profile<&ProfileShapes::min>},
     {Build, "optShapes", "SHAPES", "The input shapes to tune for", add_to_profile<&ProfileShapes::opt>},
     {Build, "maxShapes", "SHAPES", "The largest input shapes to accept", add_to_profile<&ProfileShapes::max>},
@@ -105,6 +116,37 @@ constexpr Flag kFlags[] = {
     {Build, "errorOnTimingCacheMiss", "", "A problem that the timing cache lacks is an error",
      turn_on<&Options::error_on_timing_cache_miss>},
     {Build, "dumpKernels", "DIR", "Write the generated CUDA to this folder", set_text<&Options::dump_kernels>},
+
+    {Precisions, "noTF32", "", "Compute in exact FP32 (default: TF32 on a GPU)", turn_on<&Options::no_tf32>},
+    {Precisions, "fp16", "", "Let a GPU compute in FP16", turn_on<&Options::fp16>},
+    {Precisions, "bf16", "", "Let a GPU compute in BF16", turn_on<&Options::bf16>},
+    {Precisions, "int8", "", "Quantise to INT8; other layers follow the flags above", turn_on<&Options::int8>},
+    {Precisions, "fp8", "", "Likewise to FP8, on an H100", turn_on<&Options::fp8>},
+    {Precisions, "best", "", "Short for --int8 --fp16", turn_on_best},
+    {Precisions, "calibData", "PATH", "Sample inputs: a .npy, an .npz or a folder of them",
+     set_text<&Options::calibration_data>},
+    {Precisions, "calib", "FILE", "A calibration cache, which is read if it exists, and else written",
+     set_text<&Options::calibration_cache>},
+    {Precisions, "calibMethod", "METHOD", "entropy, minmax or percentile (default: entropy; minmax for FP8)",
+     set_parsed<&Options::calibration_method, parse_calibration_method>},
+    {Precisions, "calibPercentile", "P", "Calibrate by this percentile (default: 99.99)",
+     set_parsed<&Options::calibration_percentile, parse_real>},
+    {Precisions, "tensorRanges", "NAME:MAX,...", "The largest magnitudes of tensors; these win over calibration",
+     add_by_name<&Options::tensor_ranges, parse_real>},
+    {Precisions, "maxError", "E", "Raise layers until no output's relative error on the samples is over E",
+     set_parsed<&Options::max_error, parse_real>},
+    {Precisions, "stronglyTyped", "", "Every tensor has the type that the model gives it",
+     turn_on<&Options::strongly_typed>},
+    {Precisions, "layerPrecisions", "LAYERS", "NAME:fp32,... or tf32, fp16, bf16, int8, fp8",
+     add_by_name<&Options::layer_precisions, parse_precision>},
+    {Precisions, "layerOutputTypes", "LAYERS", "NAME:TYPE,... or TYPE+TYPE for several outputs",
+     add_by_name<&Options::layer_output_types, parse_types>},
+    {Precisions, "precisionConstraints", "RULE", "For those two: none, prefer or obey (default: prefer)",
+     set_parsed<&Options::precision_constraints, parse_constraints>},
+    {Precisions, "inputIOFormats", "FORMATS", "TYPE:FORMAT,... for each input, or one for all, such as fp16:chw",
+     set_parsed<&Options::input_formats, parse_io_formats>},
+    {Precisions, "outputIOFormats", "FORMATS", "Likewise for the outputs",
+     set_parsed<&Options::output_formats, parse_io_formats>},
 
     {Device, "device", "cpu|cuda|N", "Default: the GPU if there is one, or what a loaded engine needs",
      set_text<&Options::device>},
@@ -143,7 +185,8 @@ const Flag& apply_flag(Options& options, std::string_view argument) {
 void warn_if_idle(const Flag& flag, const Options& options) {
   const bool loads = !options.load_engine.empty();
   const bool runs = options.runs_engine();
-  if (flag.group == Build && loads) warn("--{} has no effect: the engine is already built", flag.name);
+  const bool is_for_building = flag.group == Build || flag.group == Precisions;
+  if (is_for_building && loads) warn("--{} has no effect: the engine is already built", flag.name);
   if (flag.name == "device" && !options.target.empty() && options.device != options.target) {
     warn("--device has no effect: --target takes its place");
   }

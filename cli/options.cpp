@@ -56,10 +56,25 @@ void check_sources(const Options& options) {
   }
 }
 
+void check_precisions(const Options& options) {
+  if (options.int8 && options.fp8) fail("--fp8 cannot be used with --int8, or with --best, which includes that");
+  if (options.strongly_typed && (options.fp16 || options.bf16 || options.int8 || options.fp8)) {
+    fail(
+        "--stronglyTyped takes every type from the model: it cannot be used with --fp16, --bf16, --int8, --fp8 or "
+        "--best");
+  }
+  for (const fs::path& written : {options.save_engine, options.export_output, options.timing_cache_file}) {
+    if (is_same_file(written, options.calibration_cache) || is_same_file(written, options.calibration_data)) {
+      fail("{}: writing this would destroy the calibration", written.string());
+    }
+  }
+}
+
 }  // namespace
 
 void validate(const Options& options) {
   check_sources(options);
+  check_precisions(options);
   check_writable(options.save_engine, options);
   check_writable(options.export_output, options);
   if (options.load_engine.empty()) check_writable(options.timing_cache_file, options);

@@ -2,9 +2,12 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "trivet/calibration.h"
+#include "trivet/precision.h"
 #include "trivet/types.h"
 #include "values.h"
 
@@ -25,8 +28,19 @@ struct Options {
   std::filesystem::path save_engine;
   std::vector<std::filesystem::path> weights;
 
-  bool fp16 = false;
+  bool fp16 = false, bf16 = false, int8 = false, fp8 = false;
   bool no_tf32 = false;
+  bool strongly_typed = false;
+  ByName<Precision> layer_precisions;
+  ByName<std::vector<DType>> layer_output_types;
+  PrecisionConstraints precision_constraints = PrecisionConstraints::Prefer;
+  std::vector<IoFormat> input_formats, output_formats;  // By position
+  std::filesystem::path calibration_cache, calibration_data;
+  std::optional<CalibrationMethod> calibration_method;
+  std::optional<double> calibration_percentile;
+  TensorRanges tensor_ranges;
+  std::optional<double> max_error;
+
   bool strip_weights = false;
   bool portable = false;
   std::filesystem::path timing_cache_file;

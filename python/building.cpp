@@ -124,8 +124,8 @@ void set_timing_cache(Options& options, const nb::bytes& file, const TimingCache
   options.error_on_timing_cache_miss = needs_all;
 }
 
-void set_calibration(Options& options, CalibrationMethod method, double percentile, const nb::bytes& cache_file,
-                     const ByName<float>& ranges) {
+void set_calibration(Options& options, std::optional<CalibrationMethod> method, double percentile,
+                     const nb::bytes& cache_file, const ByName<float>& ranges) {
   options.calibration.method = method;
   options.calibration.percentile = percentile;
   options.calibration.cache_file = from_python(cache_file);
@@ -175,7 +175,7 @@ void bind_building(nb::module_& module) {
       .def("set_timing_cache", set_timing_cache)
       .def("set_dump_kernels",
            [](Options& options, const nb::bytes& folder) { options.dump_kernels = from_python(folder); })
-      .def("set_calibration", set_calibration)
+      .def("set_calibration", set_calibration, nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
       .def("set_calibration_data",
            [](Options& options, const nb::bytes& path) { options.calibration.data = from_python(path); })
       .def("set_calibration_batches", [](Options& options, nb::object next) { options.next_batch = std::move(next); })

@@ -44,6 +44,8 @@ struct EngineInfo {
   TargetInfo target;
   bool portable = false;
   bool has_weights = false;
+  bool is_calibrated = false;  // Its activations' scales come from samples, a cache or given ranges.
+  bool has_placeholder_scales = false;
   std::vector<TensorInfo> inputs, outputs;
   std::vector<Profile> profiles;
   MemoryInfo memory;

@@ -50,7 +50,7 @@ Result<Engine> build(const Network& network, const Device& device, const BuildOp
       builder::SharedTimings* timings =
           options.timing_cache ? &Internals::state(*options.timing_cache).timings : nullptr;
       plan::Plan plan = builder::build_plan(model, *opened.device, options, opened.logger, timings);
-      return Internals::make<Engine>(std::make_shared<runtime::Engine>(std::move(plan), opened.device));
+      return Internals::make<Engine>(std::make_shared<runtime::Engine>(std::move(plan), opened.device), opened.logger);
     });
   });
 }

@@ -1,15 +1,54 @@
 #include "builder/builder.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "base/error.h"
+#include "base/log.h"
+#include "builder/activation_ranges.h"
 #include "builder/compile.h"
+#include "builder/samples.h"
 
 namespace trivet::builder {
 namespace {
+
+void check_strong_typing(const BuildOptions& options) {
+  const auto is_reduced = [](Precision precision) { return precision > Precision::TF32; };
+  const auto refuse = [](std::string_view what) {
+    fail("a strongly typed build takes every type from the model, so it cannot be given {}", what);
+  };
+  if (is_reduced(options.precision) || is_reduced(options.fallback)) refuse("a precision other than FP32 or TF32");
+  if (!options.layer_precisions.empty() || !options.layer_output_types.empty()) refuse("layers' precisions or types");
+}
 
 void check_options(const BuildOptions& options) {
   if (options.optimization_level < 0 || options.optimization_level > 5) {
     fail("the optimization level is {}, but must be from 0 to 5", options.optimization_level);
   }
+  if (options.precision > Precision::FP8) fail("there is no precision {}", static_cast<int>(options.precision));
+  if (options.fallback > Precision::BF16) fail("the fallback precision must be FP32, TF32, FP16 or BF16");
+  if (options.strongly_typed) check_strong_typing(options);
+  const Calibration& calibration = options.calibration;
+  if (calibration.batches && !calibration.data.empty()) fail("give the calibration either batches or data, not both");
+  if (std::isnan(calibration.percentile) || calibration.percentile <= 0 || calibration.percentile > 100) {
+    fail("the calibration's percentile is {}, but must be above 0 and at most 100", calibration.percentile);
+  }
+}
+
+bool is_quantized(const network::Network& network) {
+  const auto quantizes = [](const network::Node& node) {
+    const std::string_view kind = std::string_view(node.kind).substr(node.kind.rfind('.') + 1);
+    return kind.ends_with("QuantizeLinear") || kind == "DequantizeLinear" || kind.starts_with("QLinear") ||
+           kind.ends_with("Integer");
+  };
+  const auto has_such = [&](const auto& graph) { return std::ranges::any_of(graph.nodes, quantizes); };
+  return has_such(network) || std::ranges::any_of(network.bodies, has_such);
+}
+
+void report_calibration(CalibrationMethod method, size_t batches, const Logger& logger) {
+  constexpr std::string_view kNames[] = {"entropy", "min-max", "percentile"};
+  log(logger, Severity::Info, "Calibrated on {} batch{}, by {}.", batches, batches == 1 ? "" : "es",
+      kNames[static_cast<int>(method)]);
 }
 
 }  // namespace
@@ -17,9 +56,39 @@ void check_options(const BuildOptions& options) {
 plan::Plan build_plan(const network::Network& network, runtime::Device& device, const BuildOptions& options,
                       const Logger& logger, SharedTimings* timing_cache) {
   check_options(options);
-  BuildOptions settled = options;
+  BuildOptions asked = options;
+  if (takes_ranges(options.precision) && is_quantized(network)) {
+    log(logger, Severity::Info,
+        "The model is quantised already, so it is not calibrated: it keeps its own scales, and its other layers stay "
+        "in floats.");
+    asked.precision = options.fallback;
+  }
+
+  ActivationRanges ranges(network, device, asked, logger);
+  const Calibration& calibration = options.calibration;
+  if (!ranges.is_wanted() && !takes_ranges(options.precision) &&
+      (!calibration.cache_file.empty() || (has_samples(calibration) && !options.max_error))) {
+    log(logger, Severity::Warning, "Nothing is calibrated, as the precision is neither INT8 nor FP8.");
+  }
+  size_t batches = 0;
+  if (ranges.calibrates()) {
+    read_samples(network, profiles_of(network, asked), calibration, options.progress, "Calibrating",
+                 [&](const Batch& batch) {
+                   ranges.observe(batch);
+                   log(logger, Severity::Verbose, "Ran batch {}, from {}", batches++, batch.source);
+                 });
+  }
+
+  const CalibrationMethod method = ranges.default_method();
+  BuildOptions settled = asked;
   settled.calibration = {};
-  return compile(network, device, settled, logger, {.timing_cache = timing_cache});
+  settled.tensor_ranges = ranges.by(method);
+  if (ranges.calibrates()) report_calibration(method, batches, logger);
+  ranges.write_cache(method);
+
+  plan::Plan plan = compile(network, device, settled, logger, {.timing_cache = timing_cache});
+  plan.scales = ranges.scales();
+  return plan;
 }
 
 }  // namespace trivet::builder

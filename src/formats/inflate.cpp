@@ -7,6 +7,7 @@
 
 #include "base/aligned.h"
 #include "base/error.h"
+#include "base/file.h"
 
 namespace trivet::formats {
 namespace {
@@ -47,23 +48,52 @@ Zlib load_zlib() {
 
 unsigned at_most_unsigned(size_t count) { return static_cast<unsigned>(std::min<size_t>(count, UINT_MAX)); }
 
+const Zlib& zlib() {
+  static const Zlib kZlib = load_zlib();
+  return kZlib;
+}
+
+class Inflater {
+ public:
+  explicit Inflater(Bytes stream) : stream_(std::move(stream)), state_{.input = stream_.data()} {
+    constexpr int kRawWindow = -15;
+    if (zlib().start(&state_, kRawWindow, "1.2", sizeof state_) != kOk) fail("zlib cannot start to inflate it");
+  }
+  Inflater(const Inflater&) = delete;
+  Inflater& operator=(const Inflater&) = delete;
+  ~Inflater() { zlib().end(&state_); }
+
+  Bytes next(size_t count) {
+    constexpr int kNoFlush = 0;
+    const std::shared_ptr<std::byte> memory = allocate_zeroed(count);
+    const size_t start = consumed();
+    state_.output = memory.get();
+    const auto left = [&] { return count - (state_.output - memory.get()); };
+    for (int status = kOk; status == kOk && left() > 0;) {
+      state_.input_left = at_most_unsigned(stream_.size() - consumed());
+      state_.output_left = at_most_unsigned(left());
+      status = zlib().inflate(&state_, kNoFlush);
+    }
+    if (left() > 0) fail("its compressed data is damaged. Copy or download the file again.");
+    release_pages(stream_.slice(start, consumed() - start));
+    return {memory, {memory.get(), count}};
+  }
+
+ private:
+  static constexpr int kOk = 0;
+
+  size_t consumed() const { return state_.input - stream_.data(); }
+
+  Bytes stream_;
+  Stream state_;
+};
+
 }  // namespace
 
-Bytes inflate(const Bytes& stream, size_t count) {
-  constexpr int kOk = 0, kRawWindow = -15, kNoFlush = 0;
-  static const Zlib kZlib = load_zlib();
-  const std::shared_ptr<std::byte> memory = allocate_zeroed(count);
-  Stream state{.input = stream.data(), .output = memory.get()};
-  if (kZlib.start(&state, kRawWindow, "1.2", sizeof state) != kOk) fail("zlib cannot start to inflate it");
-  const auto left = [&] { return count - (state.output - memory.get()); };
-  for (int status = kOk; status == kOk && left() > 0;) {
-    state.input_left = at_most_unsigned(stream.size() - (state.input - stream.data()));
-    state.output_left = at_most_unsigned(left());
-    status = kZlib.inflate(&state, kNoFlush);
-  }
-  kZlib.end(&state);
-  if (left() > 0) fail("its compressed data is damaged. Copy or download the file again.");
-  return {memory, {memory.get(), count}};
+Bytes inflate(const Bytes& stream, size_t count) { return Inflater(stream).next(count); }
+
+ByteStream inflate_in_pieces(const Bytes& stream) {
+  return [inflater = std::make_shared<Inflater>(stream)](size_t count) { return inflater->next(count); };
 }
 
 }  // namespace trivet::formats

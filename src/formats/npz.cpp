@@ -6,6 +6,7 @@
 
 #include "base/aligned.h"
 #include "base/error.h"
+#include "formats/arrays.h"
 #include "formats/onnx_tensor.h"
 #include "formats/weight_file.h"
 #include "formats/zip.h"
@@ -105,10 +106,20 @@ Bytes read_elements(const ZipEntry& entry, const Header& header) {
                                                                                : elements;
 }
 
-}  // namespace
+StoredArray open_array(std::string name, const ZipEntry& entry, const Header& header, ByteStream content) {
+  content(header.bytes);
+  const auto column_major = std::make_shared<ByteStream>();
+  const auto next = [=, bytes = entry.size - header.bytes](size_t count) {
+    if (count == 0) return Bytes();
+    if (!header.is_column_major) return header.is_big_endian ? rearranged(content(count), header) : content(count);
+    if (!*column_major) *column_major = stream_of(rearranged(content(bytes), header));
+    return (*column_major)(count);
+  };
+  return {std::move(name), header.type, header.description, header.shape, next};
+}
 
-std::vector<StoredTensor> read_npz(const Bytes& file) {
-  std::vector<StoredTensor> tensors;
+template <class Visit>
+void for_each_array(const Bytes& file, Visit visit) {
   for (const ZipEntry& entry : list_zip(file)) {
     if (!entry.name.ends_with(kSuffix)) {
       fail(
@@ -119,10 +130,32 @@ std::vector<StoredTensor> read_npz(const Bytes& file) {
     }
     const std::string name = entry.name.substr(0, entry.name.size() - kSuffix.size());
     const Header header = within(formatted("tensor \"{}\"", name), [&] { return read_header(entry); });
+    visit(name, entry, header);
+  }
+}
+
+}  // namespace
+
+std::vector<StoredTensor> read_npz(const Bytes& file) {
+  std::vector<StoredTensor> tensors;
+  for_each_array(file, [&](const std::string& name, const ZipEntry& entry, const Header& header) {
     tensors.push_back(
         {name, header.type, header.description, header.shape, [=] { return read_elements(entry, header); }});
-  }
+  });
   return tensors;
+}
+
+std::vector<StoredArray> open_arrays(const Bytes& file) {
+  if (file.empty()) fail("the file is empty");
+  if (!is_zip(file)) {
+    const ZipEntry whole{.stored = file, .size = file.size()};
+    return {open_array("", whole, read_header(whole), stream_of(file))};
+  }
+  std::vector<StoredArray> arrays;
+  for_each_array(file, [&](const std::string& name, const ZipEntry& entry, const Header& header) {
+    arrays.push_back(open_array(name, entry, header, extract_in_pieces(entry)));
+  });
+  return arrays;
 }
 
 }  // namespace trivet::formats

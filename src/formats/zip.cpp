@@ -87,7 +87,7 @@ ZipEntry read_entry(const Bytes& archive, const Bytes& header) {
 
 // Table k holds the effect of a byte that k more follow, so that eight bytes take one step. It is not zlib's, which a
 // stored archive does without.
-uint32_t crc32_of(std::span<const std::byte> bytes) {
+uint32_t crc32_of(std::span<const std::byte> bytes, uint32_t of_earlier) {
   static constexpr auto kTables = [] {
     std::array<std::array<uint32_t, 256>, 8> tables{};
     for (uint32_t byte = 0; byte < 256; ++byte) {
@@ -99,7 +99,7 @@ uint32_t crc32_of(std::span<const std::byte> bytes) {
     }
     return tables;
   }();
-  uint32_t crc = UINT32_MAX;
+  uint32_t crc = ~of_earlier;
   for (; bytes.size() >= 8; bytes = bytes.subspan(8)) {
     uint64_t word = 0;
     std::memcpy(&word, bytes.data(), sizeof word);
@@ -132,10 +132,22 @@ Bytes extract_start(const ZipEntry& entry, size_t count) {
   return entry.is_deflated ? inflate(entry.stored, count) : entry.stored.slice(0, count);
 }
 
-Bytes extract(const ZipEntry& entry) {
-  Bytes content = extract_start(entry, entry.size);
-  if (crc32_of(content.span()) != entry.crc) fail("its checksum is wrong. Copy or download the file again.");
-  return content;
+Bytes extract(const ZipEntry& entry) { return extract_in_pieces(entry)(entry.size); }
+
+ByteStream extract_in_pieces(const ZipEntry& entry) {
+  struct State {
+    ByteStream content;
+    uint64_t left;
+    uint32_t crc = 0;
+  };
+  const ByteStream content = entry.is_deflated ? inflate_in_pieces(entry.stored) : stream_of(entry.stored);
+  return [state = std::make_shared<State>(State{content, entry.size}), expected = entry.crc](size_t count) {
+    Bytes piece = state->content(count);
+    state->crc = crc32_of(piece.span(), state->crc);
+    state->left -= count;
+    if (state->left == 0 && state->crc != expected) fail("its checksum is wrong. Copy or download the file again.");
+    return piece;
+  };
 }
 
 }  // namespace trivet::formats

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/bytes.h"
+#include "formats/byte_stream.h"
 
 namespace trivet::formats {
 
@@ -21,6 +21,8 @@ std::vector<ZipEntry> list_zip(const Bytes& archive);
 
 // The whole content, held against its checksum.
 Bytes extract(const ZipEntry& entry);
+// The same a piece at a time. The checksum is tested with the last.
+ByteStream extract_in_pieces(const ZipEntry& entry);
 // Its first `count` bytes, or all if it has fewer.
 Bytes extract_start(const ZipEntry& entry, size_t count);
 

@@ -120,6 +120,8 @@ EngineInfo inspect(const plan::Plan& plan) {
   EngineInfo info{.target = {target.kind, target.name, target.architecture, target.cuda_version},
                   .portable = plan.source.has_value(),
                   .has_weights = !plan.stripped,
+                  .is_calibrated = plan.scales == plan::Scales::Calibrated,
+                  .has_placeholder_scales = plan.scales == plan::Scales::Placeholders,
                   .inputs = infos_of(plan, plan.inputs),
                   .outputs = infos_of(plan, plan.outputs),
                   .profiles = plan::profiles_of(plan),

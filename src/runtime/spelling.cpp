@@ -37,6 +37,8 @@ std::string target_text(const EngineInfo& info) {
   const TargetInfo& target = info.target;
   std::string text = "Built for " + describe({target.kind, target.name, target.architecture});
   if (target.cuda_version != 0) text += " with CUDA " + spell_cuda_version(target.cuda_version);
+  if (info.is_calibrated) text += "\nScales: calibrated";
+  if (info.has_placeholder_scales) text += "\nScales: placeholders, so its results mean nothing";
   return formatted("{}\nPortable: {}\nStripped: {}\n", text, info.portable ? "yes" : "no",
                    info.has_weights ? "no" : "yes");
 }
@@ -185,6 +187,8 @@ std::string as_json(const EngineInfo& info) {
   const Json json = {{"target", target_json(info.target)},
                      {"portable", info.portable},
                      {"has_weights", info.has_weights},
+                     {"is_calibrated", info.is_calibrated},
+                     {"has_placeholder_scales", info.has_placeholder_scales},
                      {"inputs", ports_json(info.inputs, "is_shape_tensor", &TensorInfo::is_shape_tensor)},
                      {"outputs", ports_json(info.outputs, "depends_on_data", &TensorInfo::depends_on_data)},
                      {"profiles", list_of(info.profiles, profile_json)},

@@ -23,6 +23,7 @@ struct Device::State {
 struct Engine::State {
   static constexpr std::string_view kName = "Engine";
   std::shared_ptr<runtime::Engine> engine;
+  Logger logger;
 };
 
 struct Internals {

@@ -31,7 +31,11 @@ Engine load_bytes(const Bytes& bytes, const Device& device) {
     log(opened.logger, Severity::Warning, "The engine was tuned for {}. One built on this GPU may be faster.",
         built_on);
   }
-  return Internals::make<Engine>(std::move(engine));
+  if (engine->plan().scales == plan::Scales::Placeholders) {
+    log(opened.logger, Severity::Warning,
+        "The engine was built with placeholder scales: it can be timed, but its results mean nothing.");
+  }
+  return Internals::make<Engine>(std::move(engine), opened.logger);
 }
 
 Device open_for(const plan::Summary& engine, DeviceOptions options) {

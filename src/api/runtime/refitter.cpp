@@ -5,6 +5,7 @@
 #include "api/runtime/internals.h"
 #include "base/aligned.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "formats/onnx_tensor.h"
 #include "runtime/refit.h"
 
@@ -17,6 +18,7 @@ struct Refitter::State {
   static constexpr std::string_view kName = "Refitter";
   std::shared_ptr<runtime::Engine> engine;
   runtime::Refitter refitter;
+  Logger logger;
 };
 
 namespace {
@@ -62,12 +64,19 @@ void set_and_copy(runtime::Refitter& refitter, const Bytes& bytes, const std::st
   refitter.own_values_since(earlier);
 }
 
+void warn_of_kept_scales(const runtime::Engine& engine, const Logger& logger) {
+  if (engine.plan().scales != plan::Scales::Calibrated) return;
+  log(logger, Severity::Warning,
+      "The refit has recomputed the weights' scales, but keeps the calibrated scales of the activations. If these "
+      "weights are far from those that were calibrated, calibrate and build again.");
+}
+
 }  // namespace
 
 Result<Refitter> Refitter::create(const Engine& engine) {
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& inner = Internals::state(engine).engine;
-    return Internals::make<Refitter>(inner, runtime::Refitter(*inner));
+    return Internals::make<Refitter>(inner, runtime::Refitter(*inner), Internals::state(engine).logger);
   });
 }
 
@@ -110,14 +119,20 @@ Result<std::vector<std::string>> Refitter::missing() const {
 }
 
 Status Refitter::commit() {
-  return guarded([&] { Internals::state(*this).refitter.commit(); });
+  return guarded([&] {
+    State& state = Internals::state(*this);
+    state.refitter.commit();
+    warn_of_kept_scales(*state.engine, state.logger);
+  });
 }
 
 Status Engine::refit(const std::filesystem::path& file) {
   return guarded([&] {
-    runtime::Refitter refitter(*Internals::state(*this).engine);
+    const State& state = Internals::state(*this);
+    runtime::Refitter refitter(*state.engine);
     set_from(refitter, map_file(file), file.string(), file);
     within(file.native(), [&] { refitter.commit(); });
+    warn_of_kept_scales(*state.engine, state.logger);
   });
 }
 
