@@ -1,6 +1,9 @@
 #include "base/dtype.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "base/element_formats.h"
 #include "base/error.h"
@@ -57,6 +60,25 @@ Result read(DType type, const std::byte* data, int64_t index) {
   });
 }
 
+// The least float that is not below `bound`.
+float rounded_up(double bound) {
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  const auto nearest = static_cast<float>(std::isinf(bound) ? bound : std::clamp<double>(bound, -kLargest, kLargest));
+  return nearest < bound ? std::nextafter(nearest, std::numeric_limits<float>::infinity()) : nearest;
+}
+
+// In floats and with no branch, so that it vectorises.
+bool all_floats_within(std::span<const std::byte> elements, double least, double most) {
+  const float low = rounded_up(least), high = -rounded_up(-most);
+  int32_t inside = 1;
+  for (size_t i = 0; i < elements.size() / sizeof(float); ++i) {
+    float value = 0;
+    std::memcpy(&value, elements.data() + i * sizeof(value), sizeof(value));
+    inside &= static_cast<int32_t>(value >= low) & static_cast<int32_t>(value <= high);
+  }
+  return inside != 0;
+}
+
 }  // namespace
 
 int bits_of(DType type) { return info(type).bits; }
@@ -92,6 +114,7 @@ int64_t read_integer(DType type, const std::byte* data, int64_t index) {
 }
 
 bool all_within(DType type, std::span<const std::byte> elements, double least, double most) {
+  if (type == DType::Float32) return all_floats_within(elements, least, most);
   return element::with_format(type, [&]<class Format>(Format) {
     typename Format::Stored value;
     int64_t outside = 0;

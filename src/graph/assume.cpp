@@ -1,8 +1,10 @@
 #include "graph/assume.h"
 
 #include <array>
+#include <limits>
 
 #include "base/dtype.h"
+#include "base/text.h"
 
 namespace trivet::graph {
 namespace {
@@ -21,6 +23,10 @@ bool keeps_range(Value value, double least, double most) {
          holds_exactly(value->type, most);
 }
 
+std::string name_of_narrowed(Value narrowed) {
+  return formatted("the FP16 weights of \"{}\"", join(narrowed->origins, " + "));
+}
+
 }  // namespace
 
 bool assume_within(Value value, double least, double most) {
@@ -31,6 +37,18 @@ bool assume_within(Value value, double least, double most) {
   Interval& known = value->graph->assumptions.try_emplace(weight->name, Interval{least, most}).first->second;
   known = {std::max(known.least, least), std::min(known.most, most)};
   return true;
+}
+
+void assume_finite(Value narrowed) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  narrowed->graph->assumptions[name_of_narrowed(narrowed)] = {-kLargest, kLargest};
+}
+
+std::string assumption_about(Value narrowed) {
+  const auto* map = narrowed->as<Map>();
+  if (map == nullptr || map->function != loop::Op::Cast || narrowed->type != DType::Float16) return "";
+  const std::string name = name_of_narrowed(narrowed);
+  return narrowed->graph->assumptions.contains(name) ? name : "";
 }
 
 }  // namespace trivet::graph

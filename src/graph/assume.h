@@ -14,4 +14,11 @@ inline bool assume_equal(Value value, double number) { return assume_within(valu
 // Positive, and far enough from the ends of FP32 that multiples of up to 2^16 either way stay normal.
 inline bool assume_scale(Value value) { return assume_within(value, 0x1p-100, 0x1p100); }
 
+// For a constant that is cast to FP16, and is made of several weights: no range of each would say just when it fits.
+// The caller has seen that it does, and a refit that makes it infinite or NaN is refused.
+void assume_finite(Value narrowed);
+
+// What that assumption, and the buffers that recipes make of the value, are called. Empty if there is none.
+std::string assumption_about(Value narrowed);
+
 }  // namespace trivet::graph

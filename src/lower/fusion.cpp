@@ -41,13 +41,21 @@ bool regroups(Value value) {
   return value->is<graph::Reshape>() && long_axes(value->shape) != long_axes(value->inputs[0]->shape);
 }
 
+// The FP32 sums of a product of 16-bit operands, which storing the product itself would round.
+bool widens_product(Value value) {
+  const auto* map = value->as<graph::Map>();
+  return map != nullptr && map->function == loop::Op::Cast && value->inputs[0]->is<graph::Conv, graph::MatMul>() &&
+         size_of(value->inputs[0]->type) < size_of(value->type);
+}
+
 bool must_store(Value value, const Demand& demand, int kernel_nodes) {
   if (value->is<graph::Broadcast, graph::Window, graph::Sizes, graph::Iota>()) return false;
   if (demand.depth > kMostDepth || kernel_nodes > kMostNodes) return true;
   if (demand.regroupings >= kMostRegroupings && regroups(value)) return true;
   if (is_view(value) || value->is<graph::Pad>()) return false;
   if (!demand.apart && !demand.multiplied && is_widened_level(value)) return false;
-  return demand.repeated || demand.apart || (demand.nested && (reduces(value) || value->is<graph::Concat>()));
+  return demand.repeated || demand.apart ||
+         (demand.nested && (reduces(value) || widens_product(value) || value->is<graph::Concat>()));
 }
 
 std::optional<std::vector<Value>> kernel_inputs(const FusionRules& rules, Value value) {

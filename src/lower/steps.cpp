@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/assume.h"
 #include "lower/loop_emitter.h"
 
 namespace trivet::lower {
@@ -295,6 +296,13 @@ void Steps::add_loop(Value value, const std::vector<int>& order, plan::BufferId 
   builder.store(builder.operand(buffer, value->type), placement(index), element);
   if (recipe) {
     plan_.recipes.push_back(builder.call());
+    std::string& name = plan_.buffers[buffer].name;
+    for (const Value computed : emitter.computed()) {
+      if (name.empty()) name = assumption_about(computed);
+    }
+    for (const plan::BufferId id : plan_.recipes.back().operands) {
+      if (name.empty() && plan_.buffers[id].kind == BufferKind::Staging) name = plan_.buffers[id].name;
+    }
     return;
   }
   plan::Step step = step_for(emitter.computed());
