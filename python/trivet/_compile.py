@@ -33,7 +33,7 @@ def compile(
     progress: Callable[[str, int, int], object] | None = None,
     calibration: Samples | None = None,
     calibration_method: str | None = None,
-    calibration_percentile: float = 99.99,
+    calibration_percentile: float | None = None,
     calibration_cache: FilePath | None = None,
     tensor_ranges: Mapping[str, float] | None = None,
     max_error: float | None = None,
@@ -66,8 +66,9 @@ def compile(
         progress: called with a phase, the pieces done and their total, which is 0 if it is not known.
         calibration: sample inputs, for INT8, FP8 and `max_error`: an iterable of input dicts or of lone arrays, which
             is read once; the path of a .npy, an .npz or a folder of them; or a `Calibrator`.
-        calibration_method: "entropy", "minmax", or "percentile" with `calibration_percentile`. By default, entropy for
-            INT8 and min-max for FP8, unless `max_error` finds a better one.
+        calibration_method: "entropy", "minmax" or "percentile". By default, entropy for INT8 and min-max for FP8,
+            unless `max_error` finds a better one.
+        calibration_percentile: by default 99.99. Alone, it also chooses that method.
         calibration_cache: a file in TensorRT's format. If it exists its ranges are used; otherwise it is written.
         tensor_ranges: by tensor name, the largest magnitude that survives quantisation. These win over calibration.
         max_error: the most relative L2 error that an output may have on the samples, against FP32. The layers to blame
@@ -105,10 +106,13 @@ def compile(
         types.by_name(input_formats, "input_formats", types.parse_io_format),
         types.by_name(output_formats, "output_formats", types.parse_io_format),
     )
+    if calibration_method is None and calibration_percentile is not None:
+        calibration_method = "percentile"
+    percentile = 99.99 if calibration_percentile is None else calibration_percentile
     methods = _native.CalibrationMethod.__members__
     options.set_calibration(
         None if calibration_method is None else types.parse_choice(methods, calibration_method, "calibration_method"),
-        types.parse_real(calibration_percentile, "calibration_percentile"),
+        types.parse_real(percentile, "calibration_percentile"),
         _optional_path(calibration_cache),
         types.by_name(tensor_ranges, "tensor_ranges", types.parse_real),
     )

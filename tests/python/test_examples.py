@@ -45,6 +45,16 @@ def test_the_demo_reads_a_digit_when_offline(run_offline, device, tmp_path):
     assert (tmp_path / "digits.stripped.engine").stat().st_size < (tmp_path / "digits.engine").stat().st_size
 
 
+def test_the_pytorch_example_keeps_its_accuracy_in_each_precision(pytestconfig, device):
+    pytest.importorskip("torch")
+    command = [sys.executable, "-m", "examples.precisions", "--device", device, "--steps", "150"]
+    output = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
+    rows = re.findall(r"(\w+) .* ms +(\S+)% +(\S+)% +(\S+)", output)
+    assert [name for name, *_ in rows] == ["FP32", "FP16", "INT8"]
+    for (_, accuracy, agreement, error), most in zip(rows, [1e-4, 1e-2, 1e-1], strict=True):
+        assert float(accuracy) > 80 and float(agreement) > 97 and float(error) < most
+
+
 def test_the_cpp_example_finds_the_top_class(trivet_command, tmp_path):
     program = trivet_command.with_name("classify")
     if not program.exists():
