@@ -26,5 +26,8 @@ file(GLOB sources CONFIGURE_DEPENDS
   cuda/jit/*.cpp builder/*.cpp api/*.cpp)
 trivet_add_library(trivet ${runtime} ${sources})
 
+# They scan every weight, in loops that must vectorise.
+set_source_files_properties(base/dtype.cpp passes/magnitudes.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+
 include(cpu/runtime/instruction_sets.cmake OPTIONAL)
 include(cuda/kernels/embed.cmake OPTIONAL)

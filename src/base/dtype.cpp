@@ -79,6 +79,17 @@ bool all_floats_within(std::span<const std::byte> elements, double least, double
   return inside != 0;
 }
 
+bool all_halves_finite(std::span<const std::byte> elements) {
+  constexpr uint16_t kExponent = 0x7C00;
+  uint16_t special = 0;
+  for (size_t i = 0; i < elements.size() / sizeof(uint16_t); ++i) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, elements.data() + i * sizeof(bits), sizeof(bits));
+    special |= static_cast<uint16_t>((bits & kExponent) == kExponent);
+  }
+  return special == 0;
+}
+
 }  // namespace
 
 int bits_of(DType type) { return info(type).bits; }
@@ -115,6 +126,10 @@ int64_t read_integer(DType type, const std::byte* data, int64_t index) {
 
 bool all_within(DType type, std::span<const std::byte> elements, double least, double most) {
   if (type == DType::Float32) return all_floats_within(elements, least, most);
+  constexpr double kLargestHalf = 65504;
+  if (type == DType::Float16 && least <= -kLargestHalf && most >= kLargestHalf && std::isfinite(most - least)) {
+    return all_halves_finite(elements);
+  }
   return element::with_format(type, [&]<class Format>(Format) {
     typename Format::Stored value;
     int64_t outside = 0;

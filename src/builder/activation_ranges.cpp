@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "builder/calibrator.h"
 #include "builder/compile.h"
+#include "builder/layer_types.h"
 #include "builder/samples.h"
 #include "formats/calibration_cache.h"
 #include "passes/tensor_names.h"
@@ -18,9 +19,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool has_int8_port(const BuildOptions& options) {
+// Whether an input, an output or a layer's output is to be Int8.
+bool asks_for_int8_tensors(const network::Network& network, const BuildOptions& options) {
   const auto is_int8 = [](const auto& entry) { return entry.second.type == DType::Int8; };
-  return std::ranges::any_of(options.input_formats, is_int8) || std::ranges::any_of(options.output_formats, is_int8);
+  return std::ranges::any_of(options.input_formats, is_int8) || std::ranges::any_of(options.output_formats, is_int8) ||
+         !LayerTypes(network, options).int8_tensors().empty();
 }
 
 // Whether products are to have 8-bit operands, and `can_have` them.
@@ -60,7 +63,8 @@ ActivationRanges::ActivationRanges(const network::Network& network, runtime::Dev
     : options_(options), logger_(logger), known_(options.tensor_ranges) {
   const Calibration& calibration = options.calibration;
   const bool has_cache = !calibration.cache_file.empty() || !calibration.cache.empty() || calibration.write_cache;
-  const bool is_used = has_int8_port(options) || asks_for_narrow_products(options, [&](Precision precision) {
+  const bool holds_int8 = asks_for_int8_tensors(network, options);
+  const bool is_used = holds_int8 || asks_for_narrow_products(options, [&](Precision precision) {
                          return has_precision(device.target(), precision);
                        });
   // A device that lacks the kernels may still calibrate for one that has them.
@@ -69,7 +73,7 @@ ActivationRanges::ActivationRanges(const network::Network& network, runtime::Dev
   if (!is_wanted_ && known_.empty()) return;
 
   const std::unique_ptr<graph::Graph> graph = graph_before_precision(network, options);
-  const RangedTensors tensors(*graph);
+  const RangedTensors tensors(*graph, network, options);
   check_given_ranges(network, tensors);
   if (!is_wanted_) return;
   // One value may have several names, and a range that is given under any of them must win.
@@ -78,7 +82,7 @@ ActivationRanges::ActivationRanges(const network::Network& network, runtime::Dev
     if (const auto range = names.range_of(value, options.tensor_ranges)) known_.emplace(name, *range);
   }
 
-  const bool quantizes = tensors.operands > 0 || has_int8_port(options);
+  const bool quantizes = tensors.operands > 0 || holds_int8;
   if (!quantizes) log(logger, Severity::Warning, "The model has no layer that can have 8-bit operands.");
   if (const std::string text = cache_text(calibration); !text.empty()) {
     within(cache_title(calibration), [&] { take_cache(text, tensors, *graph); });

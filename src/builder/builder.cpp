@@ -19,6 +19,10 @@ void check_strong_typing(const BuildOptions& options) {
   };
   if (is_reduced(options.precision) || is_reduced(options.fallback)) refuse("a precision other than FP32 or TF32");
   if (!options.layer_precisions.empty() || !options.layer_output_types.empty()) refuse("layers' precisions or types");
+  if (options.max_error) refuse("a maximum error");
+  const Calibration& calibration = options.calibration;
+  if (has_samples(calibration) || !calibration.cache_file.empty() || !calibration.cache.empty())
+    refuse("a calibration");
 }
 
 void check_options(const BuildOptions& options) {

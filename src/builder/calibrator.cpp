@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "builder/compile.h"
+#include "builder/layer_types.h"
 #include "graph/build.h"
 
 namespace trivet::builder {
@@ -25,7 +26,8 @@ float range_of(const Histogram& histogram, CalibrationMethod method, double perc
 
 }  // namespace
 
-RangedTensors::RangedTensors(const graph::Graph& graph) : all(passes::calibration_points(graph)), operands(all.size()) {
+RangedTensors::RangedTensors(const graph::Graph& graph, const network::Network& network, const BuildOptions& options)
+    : all(passes::calibration_points(graph)), operands(all.size()) {
   std::set<std::string> names;
   for (const graph::Output& operand : all) names.insert(operand.name);
   const auto add = [&](const std::string& name, graph::Value value) {
@@ -33,6 +35,10 @@ RangedTensors::RangedTensors(const graph::Graph& graph) : all(passes::calibratio
   };
   for (const graph::Value input : graph.inputs) add(std::get<graph::Input>(input->op).name, input);
   for (const graph::Output& output : graph.outputs) add(output.name, output.value);
+  const std::set<std::string> held = LayerTypes(network, options).int8_tensors();
+  for (const graph::Output& tensor : graph.tensors) {
+    if (held.contains(tensor.name)) add(tensor.name, tensor.value);
+  }
 }
 
 Calibrator::Calibrator(const network::Network& network, runtime::Device& device, const BuildOptions& options)
@@ -40,7 +46,7 @@ Calibrator::Calibrator(const network::Network& network, runtime::Device& device,
 
 plan::Plan Calibrator::compile_watching(const network::Network& network, const BuildOptions& options) {
   const auto watch = [&](graph::Graph& graph) {
-    const RangedTensors tensors(graph);
+    const RangedTensors tensors(graph, network, options);
     graph.outputs.clear();
     for (const auto& [name, value] : tensors.all) {
       graph.outputs.push_back({formatted("{} (calibrated)", name), cast(value, DType::Float32)});

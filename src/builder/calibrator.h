@@ -12,9 +12,9 @@
 namespace trivet::builder {
 
 // The tensors that get a range: the operands that quantize() may want one for, and then the float inputs and outputs,
-// which a caller may hold as INT8.
+// which a caller may hold as INT8, and the layers' outputs that are to be that.
 struct RangedTensors {
-  explicit RangedTensors(const graph::Graph& graph);
+  RangedTensors(const graph::Graph& graph, const network::Network& network, const BuildOptions& options);
 
   std::vector<graph::Output> all;
   size_t operands = 0;

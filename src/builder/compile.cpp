@@ -6,6 +6,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "builder/constants.h"
+#include "builder/layer_types.h"
+#include "builder/port_formats.h"
 #include "builder/portable.h"
 #include "builder/tuner.h"
 #include "cpu/tactics/cpu_backend.h"
@@ -19,11 +21,6 @@
 
 namespace trivet::builder {
 namespace {
-
-std::string_view name_of(Precision precision) {
-  constexpr std::string_view kNames[] = {"FP32", "TF32", "FP16", "BF16", "INT8", "FP8"};
-  return kNames[static_cast<int>(precision)];
-}
 
 Precision fallback_on(const plan::Target& target, const BuildOptions& options) {
   return has_precision(target, options.fallback) ? options.fallback : Precision::FP32;
@@ -41,12 +38,12 @@ void report_precision(const plan::Target& target, const BuildOptions& options, c
       name_of(fallback_on(target, options)));
 }
 
-passes::Precisions precisions_for(const plan::Target& target, const BuildOptions& options) {
+passes::Precisions precisions_for(const LayerTypes& layers, const plan::Target& target, const BuildOptions& options) {
   const Precision fallback = fallback_on(target, options);
   return {.products = has_precision(target, options.precision) ? options.precision : fallback,
           .fallback = fallback,
-          .layers = options.layer_precisions,
-          .layer_outputs = options.layer_output_types,
+          .layers = layers.precisions(),
+          .layer_outputs = layers.outputs(),
           .ranges = options.tensor_ranges,
           .kernels = narrow_kernels(target)};
 }
@@ -104,18 +101,23 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   BuildTimings timings(device, options, extras.is_trial ? nullptr : extras.timing_cache, logger);
   const plan::Target& target = timings.target();
   const bool gpu = target.kind == DeviceKind::Cuda;
-  const std::vector<Profile> profiles = profiles_of(network, options);
+  std::vector<Profile> profiles = profiles_of(network, options);
   const std::unique_ptr<graph::Graph> graph = expanded(network, profiles);
+  LayerTypes layers(network, options);
+  layers.round_outputs(*graph);
+  apply_formats(network, options, *graph, profiles);
   // A stripped engine is not for these values, which may be mere stand-ins.
   if (!options.strip_weights) try_checks_of_constants(*graph);
   report_precision(target, options, logger);
-  const passes::Precisions precisions = precisions_for(target, options);
+  const passes::Precisions precisions = precisions_for(layers, target, options);
   passes::optimize(*graph, {precisions, optimizes, extras.before_precision}, logger);
+  layers.check(*graph, logger);
 
   const bool allows_tf32 =
       (precisions.products < Precision::INT8 ? precisions.products : precisions.fallback) != Precision::FP32;
   const std::unique_ptr<lower::Backend> backend =
-      gpu ? cuda::make_backend({target, graph->symbols, allows_tf32}, device.pool(), logger) : cpu::make_backend();
+      gpu ? cuda::make_backend({target, graph->symbols, allows_tf32, precisions}, device.pool(), logger)
+          : cpu::make_backend();
   lower::Lowered lowered = lower::lower(*graph, *backend, optimizes);
   plan::Plan& plan = lowered.plan;
   plan.target = target;
@@ -158,7 +160,11 @@ plan::Plan compile(const network::Network& network, runtime::Device& device, con
 
 std::unique_ptr<graph::Graph> graph_before_precision(const network::Network& network, const BuildOptions& options) {
   std::unique_ptr<graph::Graph> graph = expanded(network, profiles_of(network, options));
-  passes::optimize(*graph, {.rewrites = options.optimization_level > 0, .stops_before_precision = true}, {});
+  passes::optimize(*graph,
+                   {.precisions = {.products = options.precision, .layers = LayerTypes(network, options).precisions()},
+                    .rewrites = options.optimization_level > 0,
+                    .stops_before_precision = true},
+                   {});
   return graph;
 }
 
@@ -166,6 +172,16 @@ std::vector<Profile> profiles_of(const network::Network& network, const BuildOpt
   if (options.profiles.empty()) return network::complete_profiles(network, std::vector{Profile{options.shapes}});
   if (!options.shapes.empty()) fail("give either shapes or profiles: shapes is short for one profile");
   return network::complete_profiles(network, options.profiles);
+}
+
+passes::Precisions precisions_for(const network::Network& network, const plan::Target& target,
+                                  const BuildOptions& options) {
+  return precisions_for(LayerTypes(network, options), target, options);
+}
+
+std::string_view name_of(Precision precision) {
+  constexpr std::string_view kNames[] = {"FP32", "TF32", "FP16", "BF16", "INT8", "FP8"};
+  return kNames[static_cast<int>(precision)];
 }
 
 passes::NarrowKernels narrow_kernels(const plan::Target& target) {

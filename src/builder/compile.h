@@ -28,11 +28,19 @@ struct CompileExtras {
 plan::Plan compile(const network::Network& network, runtime::Device& device, const BuildOptions& options,
                    const Logger& logger, const CompileExtras& extras = {});
 
-// The graph that compile() would show to before_precision.
+// The graph that compile() would show to before_precision, but for formats and layers' output types.
 std::unique_ptr<graph::Graph> graph_before_precision(const network::Network& network, const BuildOptions& options);
 
 // Those of the options, checked and completed.
 std::vector<Profile> profiles_of(const network::Network& network, const BuildOptions& options);
+
+// What the passes are given, with exact names in place of patterns.
+passes::Precisions precisions_for(const network::Network& network, const plan::Target& target,
+                                  const BuildOptions& options);
+
+using trivet::name_of;
+// Such as "FP16".
+std::string_view name_of(Precision precision);
 
 passes::NarrowKernels narrow_kernels(const plan::Target& target);
 

@@ -34,6 +34,7 @@ void sort_out_constants(const network::Network& network, plan::Plan& plan) {
     }
   }
 
+  for (const plan::Assumption& assumption : plan.assumptions) used.insert(assumption.name);
   for (const network::NamedConstant& constant : network.constants) {
     if (!used.contains(constant.name) && !fixed.contains(constant.name)) {
       plan.unused_weights.push_back(checksum(std::as_bytes(std::span(constant.name))));

@@ -3,14 +3,16 @@
 #include <algorithm>
 #include <set>
 
-#include "base/aligned.h"
 #include "base/cache_folder.h"
+#include "base/error.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "builder/compile.h"
+#include "builder/stand_ins.h"
 #include "builder/stored_network.h"
 #include "plan/file_format.h"
+#include "runtime/assumptions.h"
 #include "runtime/fit.h"
 #include "runtime/recipes.h"
 #include "runtime/refit.h"
@@ -31,32 +33,44 @@ bool lacks_values(const network::Tensor& tensor) {
 
 // The constants whose values the engine has, as of its last refit.
 Values known_values(const plan::Plan& plan, const network::Network& network) {
+  const StandIns stand_ins(plan);
   Values values = plan.source.value().weights;
   for (const plan::Buffer& buffer : plan.buffers) {
     if (buffer.kind == BufferKind::Literal && !buffer.name.empty()) values.emplace(buffer.name, buffer.data);
   }
   for (const network::Tensor& tensor : network.tensors) {
     if (tensor.data && !lacks_values(tensor)) values.emplace(tensor.name, *tensor.data);
+    const plan::Assumption* assumed = lacks_values(tensor) ? runtime::find_assumption(plan, tensor.name) : nullptr;
+    if (assumed != nullptr && assumed->least == assumed->most) values.emplace(tensor.name, stand_ins.value_for(tensor));
   }
   return values;
 }
 
-Bytes zeros_for(const network::Tensor& tensor) {
-  int64_t bytes = size_of(tensor.type.value());
-  for (const network::Axis& axis : tensor.shape.value()) {
-    if (axis.size < 0 || __builtin_mul_overflow(bytes, axis.size, &bytes)) fail("\"{}\" is too large", tensor.name);
-  }
-  const std::shared_ptr<std::byte> memory = allocate_zeroed(bytes);
-  return {memory, {memory.get(), static_cast<size_t>(bytes)}};
-}
-
-// A build that strips its weights reads no values but those that it fixes, so zeros stand in for the others.
-void fill_constants(network::Network& network, const Values& values) {
+// A build that strips its weights reads no values but those that it fixes, or assumes something of.
+network::Network filled(network::Network network, const Values& values, const StandIns& stand_ins) {
   for (network::Tensor& tensor : network.tensors) {
     if (!lacks_values(tensor)) continue;
     const auto known = values.find(tensor.name);
-    tensor.data = known != values.end() ? known->second : zeros_for(tensor);
+    tensor.data = known != values.end() ? known->second : stand_ins.value_for(tensor);
   }
+  return network;
+}
+
+// Those that only a stand-in is known to meet. Throws if known values break one.
+std::vector<plan::Assumption> unfounded_assumptions(const plan::Plan& plan, const network::Network& network,
+                                                    const Values& values, const StandIns& stand_ins) {
+  std::vector<plan::Assumption> unfounded;
+  for (const network::Tensor& tensor : network.tensors) {
+    const plan::Assumption* assumption =
+        tensor.data && tensor.type ? runtime::find_assumption(plan, tensor.name) : nullptr;
+    if (assumption == nullptr) continue;
+    if (const auto known = values.find(tensor.name); known != values.end()) {
+      runtime::check_assumption(*assumption, *tensor.type, known->second);
+    } else if (!stand_ins.may_assume(*assumption)) {
+      unfounded.push_back(*assumption);
+    }
+  }
+  return unfounded;
 }
 
 const Bytes& value_of(const Values& values, const std::string& name) {
@@ -75,12 +89,14 @@ void check_constants(const plan::Plan& plan, const Values& values) {
   }
 }
 
+// Throws if what they are packed to breaks an assumption.
 void give_weights(plan::Plan& plan, const Values& values, ThreadPool& pool) {
   for (plan::Buffer& buffer : plan.buffers) {
     if (buffer.kind != BufferKind::Weight) continue;
     buffer.data = plan.source.value().weights[buffer.name] = value_of(values, buffer.name);
   }
   runtime::run_recipes(plan, pool);
+  for (const plan::Buffer& buffer : plan.buffers) runtime::check_packed(plan, buffer, buffer.data);
 }
 
 // Empty if there is no cache.
@@ -97,12 +113,17 @@ fs::path cache_file(const plan::Plan& original, const runtime::Device& device) {
 }
 
 // The cache only saves time, so an entry that is missing, damaged or of no use is passed over.
-std::optional<plan::Plan> read_cached(const fs::path& file, const plan::Target& target, const Values& values) {
+std::optional<plan::Plan> read_cached(const fs::path& file, const plan::Plan& original, const network::Network& network,
+                                      const Values& values, runtime::Device& device) {
   try {
     plan::Plan plan = plan::read(Bytes::copy_of(map_file(file).span()));
     check_constants(plan, values);
-    if (plan.source && plan.stripped && !runtime::misfit(plan.target, target)) return plan;
-    return std::nullopt;
+    if (!plan.source || !plan.stripped || runtime::misfit(plan.target, device.target()) ||
+        !unfounded_assumptions(plan, network, values, StandIns(original)).empty()) {
+      return std::nullopt;
+    }
+    if (!original.stripped) give_weights(plan, values, device.pool());
+    return plan;
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -119,12 +140,21 @@ void write_cached(const fs::path& file, const plan::Plan& plan, const Logger& lo
   }
 }
 
-plan::Plan build_stripped(StoredNetwork stored, const Values& values, runtime::Device& device, const Logger& logger) {
-  fill_constants(stored.network, values);
-  stored.options.portable = stored.options.strip_weights = true;
-  plan::Plan plan = compile(stored.network, device, stored.options, logger);
-  check_constants(plan, values);
-  return plan;
+plan::Plan build_stripped(const plan::Plan& original, const StoredNetwork& stored, const Values& values,
+                          runtime::Device& device, const Logger& logger) {
+  constexpr int kMostBuilds = 4;
+  BuildOptions options = stored.options;
+  options.portable = options.strip_weights = true;
+  StandIns stand_ins(original);
+  for (int builds = 1;; ++builds) {
+    plan::Plan plan = compile(filled(stored.network, values, stand_ins), device, options, logger);
+    check_constants(plan, values);
+    plan.scales = original.scales;
+    const std::vector<plan::Assumption> unfounded = unfounded_assumptions(plan, stored.network, values, stand_ins);
+    if (unfounded.empty()) return plan;
+    if (builds == kMostBuilds) value_of(values, unfounded.front().name);
+    for (const plan::Assumption& assumption : unfounded) stand_ins.rule_out(assumption);
+  }
 }
 
 }  // namespace
@@ -156,20 +186,16 @@ plan::Plan rebuild(const plan::Plan& original, runtime::Device& device, const Lo
   const Values values = known_values(original, stored.network);
   const fs::path file = cache_file(original, device);
 
-  std::optional<plan::Plan> plan;
-  {
-    const CacheLock others_wait(file);
-    plan = read_cached(file, device.target(), values);
-    log(logger, Severity::Info, "The portable engine was built for {}. {} for {}.", runtime::describe(original.target),
-        plan ? "The cache has one" : "Building it again", runtime::describe(device.target()));
-    if (!plan) {
-      plan = build_stripped(std::move(stored), values, device, logger);
-      plan->scales = original.scales;
-      write_cached(file, *plan, logger);
-    }
-  }
-  if (!original.stripped) give_weights(*plan, values, device.pool());
-  return *std::move(plan);
+  const CacheLock others_wait(file);
+  std::optional<plan::Plan> cached = read_cached(file, original, stored.network, values, device);
+  log(logger, Severity::Info, "The portable engine was built for {}. {} for {}.", runtime::describe(original.target),
+      cached ? "The cache has one" : "Building it again", runtime::describe(device.target()));
+  if (cached) return *std::move(cached);
+
+  plan::Plan plan = build_stripped(original, stored, values, device, logger);
+  write_cached(file, plan, logger);
+  if (!original.stripped) give_weights(plan, values, device.pool());
+  return plan;
 }
 
 }  // namespace trivet::builder

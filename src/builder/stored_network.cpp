@@ -47,10 +47,21 @@ auto fields(Is<Network> auto& network) {
 
 namespace trivet {
 
-static bool is_known(Precision precision) { return precision <= Precision::FP16; }
+static bool is_known(Precision precision) { return precision <= Precision::FP8; }
+static bool is_known(PrecisionConstraints constraints) { return constraints <= PrecisionConstraints::Obey; }
+static bool is_known(TensorFormat format) { return format <= TensorFormat::DHWC; }
 
+static auto fields(plan::Is<IoFormat> auto& io) {
+  auto& [type, format] = io;
+  return std::tie(type, format);
+}
+
+// Calibration and the accuracy guard have left their results in the ranges and the layers' precisions.
 static auto fields(plan::Is<BuildOptions> auto& options) {
-  return std::tie(options.precision, options.optimization_level, options.shapes, options.profiles);
+  return std::tie(options.precision, options.fallback, options.strongly_typed, options.layer_precisions,
+                  options.layer_output_types, options.precision_constraints, options.input_formats,
+                  options.output_formats, options.tensor_ranges, options.optimization_level, options.shapes,
+                  options.profiles);
 }
 
 }  // namespace trivet

@@ -34,6 +34,7 @@ bool assume_within(Value value, double least, double most) {
   if (const auto* literal = value->as<Literal>()) return all_within(value->type, literal->data.span(), least, most);
   const auto* weight = value->as<Weight>();
   if (weight == nullptr || !all_within(value->type, weight->data.span(), least, most)) return false;
+  if (weight->data.empty()) return true;
   Interval& known = value->graph->assumptions.try_emplace(weight->name, Interval{least, most}).first->second;
   known = {std::max(known.least, least), std::min(known.most, most)};
   return true;

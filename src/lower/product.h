@@ -21,7 +21,8 @@ struct Product {
     std::array<graph::WindowAxis, 2> window;  // Down, across
   };
 
-  std::vector<Term> terms;  // One or two. Their images have one type, and their filters too.
+  graph::Value anchor = nullptr;  // The node that it is made from
+  std::vector<Term> terms;        // One or two. Their images have one type, and their filters too.
   int64_t groups = 1;
   Shape shape;                  // [N, H, W, O] of the result; O is constant.
   DType type = DType::Float32;  // Of the result: FP32, FP16, BF16, one that is_narrow_operand, or Int32

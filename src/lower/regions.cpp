@@ -67,7 +67,8 @@ std::optional<Product> as_product(Value anchor) {
   const DType image = anchor->inputs[0]->type;
   if (!is_narrow_operand(image) && (!is_kernel_float(image) || image != anchor->type)) return std::nullopt;
   const auto* conv = anchor->as<graph::Conv>();
-  Product product{.terms = terms_of(anchor),
+  Product product{.anchor = anchor,
+                  .terms = terms_of(anchor),
                   .groups = conv != nullptr ? conv->groups : 1,
                   .shape = in_product_order(anchor, anchor)->shape};
   const auto regular = [&](const Product::Term& term) {

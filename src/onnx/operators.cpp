@@ -72,12 +72,6 @@ std::vector<int> resolve_axes(const Integers& axes, int rank) {
   return resolved;
 }
 
-std::optional<Integers> attr_or_input(NodeContext& node, const std::string& name, int since, int index) {
-  if (node.version() < since) return node.optional_attr<Integers>(name);
-  if (!node.optional_input(index)) return std::nullopt;
-  return node.input_integers(index);
-}
-
 std::vector<graph::WindowAxis> window_axes(NodeContext& node, Value image, const Integers& sizes) {
   const size_t count = image->rank() - 2;
   check_window_list("kernel_shape", sizes, count, 1);

@@ -69,8 +69,6 @@ inline void check_broadcasts(Value x, const Shape& shape) { broadcast(x, shape);
 int resolve_axis(int64_t axis, int rank);
 // Also fails if one is repeated.
 std::vector<int> resolve_axes(const Integers& axes, int rank);
-// A list that was an attribute until opset `since` made it input `index`.
-std::optional<Integers> attr_or_input(NodeContext& node, const std::string& name, int since, int index);
 
 // How a convolution or a pool with these window sizes moves over `image`: its strides, dilations, pads and auto_pad.
 std::vector<graph::WindowAxis> window_axes(NodeContext& node, Value image, const Integers& sizes);

@@ -23,13 +23,15 @@ Value scale_weights(Value product, Value scale) {
   return rebuild(product, std::move(inputs));
 }
 
-Value fold(Value node, const Uses& uses) {
+Value fold(Value node, const Uses& uses, const Precisions& precisions) {
   const bool scales = is_function(node, loop::Op::Mul);
   if (!scales && !is_function(node, loop::Op::Add)) return nullptr;
   for (int side = 0; side < 2; ++side) {
     const std::optional<BiasedProduct> match = match_biased_product(node->inputs[side], uses);
     const Value constant = node->inputs[1 - side];
     if (!match || !is_per_channel(constant, match->product)) continue;
+    if (!may_join(node, match->product, precisions) || !may_join(node->inputs[side], match->product, precisions))
+      continue;
 
     const AlsoFrom origins(node->inputs[side]);
     if (!scales) return add(match->product, add_optional(match->bias, constant));
@@ -42,6 +44,8 @@ Value fold(Value node, const Uses& uses) {
 
 }  // namespace
 
-void fold_scales(graph::Graph& graph) { rewrite(graph, fold); }
+void fold_scales(graph::Graph& graph, const Precisions& precisions) {
+  rewrite(graph, [&](Value node, const Uses& uses) { return fold(node, uses, precisions); });
+}
 
 }  // namespace trivet::passes

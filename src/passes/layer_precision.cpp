@@ -29,4 +29,15 @@ std::optional<Precision> layer_precision(graph::Value node, const Precisions& pr
   return highest;
 }
 
+bool may_join(graph::Value node, graph::Value product, const Precisions& precisions) {
+  const std::optional<Precision> asked = layer_precision(node, precisions);
+  return !asked || asked == layer_precision(product, precisions);
+}
+
+bool may_merge(graph::Value a, graph::Value b, const Precisions& precisions) {
+  const std::optional<Precision> first = layer_precision(a, precisions), second = layer_precision(b, precisions);
+  if (first.has_value() == second.has_value()) return first == second;
+  return height_of(first.value_or(second.value_or(precisions.products))) >= height_of(precisions.products);
+}
+
 }  // namespace trivet::passes

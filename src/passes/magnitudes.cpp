@@ -111,7 +111,7 @@ Magnitudes::Estimate Magnitudes::of_function(Value node, Op function) {
     case Op::Cast:
       if (is_narrow_operand(x->type)) return {.kind = Estimate::Kind::Levels};
       if (!is_float(x->type) && x->type != DType::Bool) return {.kind = Estimate::Kind::Count};
-      return node->type == DType::Float16 ? Estimate() : estimates_[x->id];
+      return estimates_[x->id];
     case Op::Neg:
     case Op::Abs: return estimates_[x->id];
     case Op::Mul:

@@ -20,7 +20,7 @@ bool is_pointwise(const graph::Conv& conv) {
 
 // Both must be ungrouped, of the sum's own shape, and read by nothing else. One must be pointwise: such a convolution
 // is bound by memory, so sparing its result the trip is what pays.
-Value merge(Value node, const Uses& uses) {
+Value merge(Value node, const Uses& uses, const Precisions& precisions) {
   if (!is_function(node, loop::Op::Add)) return nullptr;
   const std::optional<BiasedProduct> a = match_biased_product(node->inputs[0], uses);
   const std::optional<BiasedProduct> b = match_biased_product(node->inputs[1], uses);
@@ -28,6 +28,10 @@ Value merge(Value node, const Uses& uses) {
   const graph::Conv* second = as_plain_conv(b);
   if (!a || !b || first == nullptr || second == nullptr) return nullptr;
   if (a->product->shape != b->product->shape || (!is_pointwise(*first) && !is_pointwise(*second))) return nullptr;
+  if (!may_merge(a->product, b->product, precisions) || !may_join(node, a->product, precisions) ||
+      !may_join(node->inputs[0], a->product, precisions) || !may_join(node->inputs[1], b->product, precisions)) {
+    return nullptr;
+  }
 
   const AlsoFrom origins[] = {AlsoFrom(node->inputs[1]), AlsoFrom(b->product), AlsoFrom(node->inputs[0]),
                               AlsoFrom(a->product)};
@@ -39,6 +43,8 @@ Value merge(Value node, const Uses& uses) {
 
 }  // namespace
 
-void merge_summed_convolutions(graph::Graph& graph) { rewrite(graph, merge); }
+void merge_summed_convolutions(graph::Graph& graph, const Precisions& precisions) {
+  rewrite(graph, [&](Value node, const Uses& uses) { return merge(node, uses, precisions); });
+}
 
 }  // namespace trivet::passes

@@ -101,7 +101,9 @@ class Narrower {
         operand_types_[node->id] = type_of(*asked);
       }
     }
-    if (std::ranges::count(operand_types_, DType::Float16) == 0) return;
+    if (std::ranges::count(operand_types_, DType::Float16) == 0 &&
+        std::ranges::none_of(order_, [&](Value node) { return rounds_output_to_half(node); }))
+      return;
     magnitudes_.emplace(graph_, order_);
     unfit_ = magnitudes_->sources();
     for (const Value node : order_) {
@@ -123,6 +125,10 @@ class Narrower {
       const auto types = precisions_.layer_outputs.find(layer);
       return types != precisions_.layer_outputs.end() && std::ranges::any_of(types->second, test);
     });
+  }
+
+  bool rounds_output_to_half(Value node) const {
+    return is_function(node, Op::Cast) && node->type == DType::Float16 && has_output_type(node, is_short);
   }
 
   bool is_wide_by_request(Value node) const {
@@ -189,6 +195,8 @@ class Narrower {
       node = with_inputs_as(node, *type, [&](Value input) { return input->origins != original->origins; });
     }
     if (is_function(original, Op::Cast)) {
+      if (magnitudes_ && rounds_output_to_half(original) && magnitudes_->is_beyond_half(original))
+        return node->inputs[0];
       // The builder rounds a layer's output by casting it there and back.
       const bool comes_back = is_widening(original) && is_widening(node) && has_output_type(original, is_short);
       return comes_back && !is_too_narrow(original, node->inputs[0]->type) ? node->inputs[0] : node;

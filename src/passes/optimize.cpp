@@ -12,8 +12,9 @@ void optimize(graph::Graph& graph, const Options& options, const Logger& logger)
     bool wanted = true;
   } pipeline[] = {
       {"simplify", simplify, options.rewrites},
-      {"fold_scales", fold_scales, options.rewrites},
-      {"merge_summed_convolutions", merge_summed_convolutions, options.rewrites},
+      {"fold_scales", [&](graph::Graph& g) { fold_scales(g, precisions); }, options.rewrites},
+      {"merge_summed_convolutions", [&](graph::Graph& g) { merge_summed_convolutions(g, precisions); },
+       options.rewrites},
       {"before_precision", options.before_precision, options.before_precision != nullptr},
       {"quantize", [&](graph::Graph& g) { quantize(g, precisions, logger); }},
       {"use_narrow_products", [&](graph::Graph& g) { use_narrow_products(g, precisions.kernels); }, options.rewrites},

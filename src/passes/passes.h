@@ -19,10 +19,10 @@ void split_wide_concats(graph::Graph& graph);
 
 // Moves a constant per-channel scale that follows a convolution or a matrix product into its weights, and adds up the
 // biases. This is what folds BatchNormalization.
-void fold_scales(graph::Graph& graph);
+void fold_scales(graph::Graph& graph, const Precisions& precisions);
 
 // Makes one convolution of two that are added, as a residual block's last one and its projection shortcut are.
-void merge_summed_convolutions(graph::Graph& graph);
+void merge_summed_convolutions(graph::Graph& graph, const Precisions& precisions);
 
 // Softmax has no tuned kernel, and its stages fuse best as ordinary nodes.
 void decompose_softmax(graph::Graph& graph);

@@ -31,6 +31,12 @@ struct Precisions {
 // The highest that is asked for any of the model's nodes that this one came from.
 std::optional<Precision> layer_precision(graph::Value node, const Precisions& precisions);
 
+// Whether the node may become part of the product, and so take its precision.
+bool may_join(graph::Value node, graph::Value product, const Precisions& precisions);
+
+// Whether two products may become one. One that is raised takes along another for which nothing is asked.
+bool may_merge(graph::Value a, graph::Value b, const Precisions& precisions);
+
 // Whether quantize() could give this node 8-bit operands, given a range: an ungrouped convolution of one or two axes,
 // a grouped one if the device has a kernel for that, or a product with one constant matrix, outside branches and loops.
 bool can_quantize(graph::Value node, Precision precision, const NarrowKernels& kernels);

@@ -1,6 +1,7 @@
 #include "plan/check.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/dtype.h"
@@ -45,6 +46,8 @@ class Checker {
       within(formatted("recipe {}", i), [&] { check_recipe(plan_.recipes[i]); });
     }
     if (std::ranges::any_of(plan_.kernels, &Bytes::empty)) fail("a kernel has no code");
+    check_assumptions();
+    if (plan_.scales > Scales::Placeholders) fail("the source of its scales is unknown");
   }
 
  private:
@@ -78,6 +81,19 @@ class Checker {
     if (buffer.kind != Weight || !plan_.source || plan_.stripped) return;
     const auto kept = plan_.source->weights.find(buffer.name);
     if (kept == plan_.source->weights.end() || std::ssize(kept->second) != bytes) fail("its source is not whole");
+  }
+
+  void check_assumptions() const {
+    const Assumption* last = nullptr;
+    for (const Assumption& assumption : plan_.assumptions) {
+      if (assumption.name.empty() || (last != nullptr && assumption.name <= last->name)) {
+        fail("its assumptions are not in the order of their names");
+      }
+      if (std::isnan(assumption.least) || std::isnan(assumption.most) || assumption.least > assumption.most) {
+        fail("the range that is assumed of \"{}\" is out of order", assumption.name);
+      }
+      last = &assumption;
+    }
   }
 
   void check_bindings(const std::vector<BufferId>& ids, BufferKind kind, std::string_view noun) const {

@@ -11,6 +11,7 @@
 #include "formats/onnx_fingerprint.h"
 #include "loop/builder.h"
 #include "loop/interpreter.h"
+#include "runtime/assumptions.h"
 
 namespace trivet::runtime {
 namespace {
@@ -74,6 +75,11 @@ Refitter::Refitter(Engine& engine) : engine_(engine) {
   for (const plan::FixedWeight& fixed : plan.fixed_weights) fixed_.emplace(fixed.name, fixed.checksum);
 }
 
+// One that is assumed to be 0, say, may be read by no recipe.
+bool Refitter::is_wanted(const std::string& name) const {
+  return buffers_.contains(name) || fixed_.contains(name) || find_assumption(engine_.plan(), name) != nullptr;
+}
+
 void Refitter::check_known(const std::string& name) const {
   if (is_wanted(name)) return;
   if (std::ranges::binary_search(engine_.plan().unused_weights, checksum(std::as_bytes(std::span(name))))) return;
@@ -107,6 +113,9 @@ Bytes Refitter::checked_value(const StoredTensor& tensor, Types types) const {
   Bytes value = within(formatted("weight \"{}\"", tensor.name), tensor.read);
   if (type != tensor.type) value = converted(value, tensor.type, type, engine_.device().pool());
   check_fixed(tensor, value, types);
+  if (const plan::Assumption* assumption = find_assumption(engine_.plan(), tensor.name)) {
+    check_assumption(*assumption, type, value);
+  }
   return value;
 }
 

@@ -31,7 +31,7 @@ class Refitter {
   void commit();
 
  private:
-  bool is_wanted(const std::string& name) const { return buffers_.contains(name) || fixed_.contains(name); }
+  bool is_wanted(const std::string& name) const;
   void check_known(const std::string& name) const;
   Bytes checked_value(const formats::StoredTensor& tensor, Types types) const;
   void check_fixed(const formats::StoredTensor& tensor, const Bytes& value, Types types) const;

@@ -6,6 +6,7 @@
 
 #include "base/aligned.h"
 #include "runtime/arena.h"
+#include "runtime/assumptions.h"
 #include "runtime/provenance.h"
 #include "runtime/recipes.h"
 
@@ -155,6 +156,7 @@ WeightUpdate repack(const plan::Plan& plan, const BufferData& given, ThreadPool&
   const std::vector<Labels> touched = trace(plan, given_weights(plan, given), shared, pool);
   for (const BufferId id : members_of(wanted)) {
     update.data[id] = shared[id] ? merged(plan.buffers[id], data[id], touched[id]) : data[id];
+    check_packed(plan, plan.buffers[id], update.data[id]);
   }
   for (const auto& [id, value] : given) {
     if (plan.buffers[id].kind == BufferKind::Literal) update.data[id] = Bytes::copy_of(value.span());

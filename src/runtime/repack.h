@@ -21,7 +21,7 @@ struct WeightUpdate {
 // The Weight buffers without which the `given` ones cannot be packed, in order. The values do not matter.
 std::vector<plan::BufferId> missing_weights(const plan::Plan& plan, const BufferData& given, ThreadPool& pool);
 
-// Runs the recipes of those weights whose values are new. None may be missing.
+// Runs the recipes of those weights whose values are new. None may be missing. Throws if a result breaks an assumption.
 WeightUpdate repack(const plan::Plan& plan, const BufferData& given, ThreadPool& pool);
 
 }  // namespace trivet::runtime

@@ -6,6 +6,7 @@ import onnx.parser
 import pytest
 
 import trivet
+from fake_driver import FakeDriver, installed
 
 pytest.register_assert_rewrite("command_helpers", "node_cases", "onnx_helpers")
 
@@ -75,3 +76,18 @@ def nvrtc():
         if "needs NVRTC" not in str(error):
             raise
         pytest.skip("NVRTC is not installed")
+
+
+@pytest.fixture(scope="module")
+def library():
+    path = Path(os.environ.get("TRIVET_FAKE_DRIVER") or ROOT / "build/tests/libfake_cuda_driver.so")
+    if not path.is_file():
+        pytest.skip(f"{path} has not been built; build the target fake_cuda_driver, or set TRIVET_FAKE_DRIVER")
+    return FakeDriver(path)
+
+
+@pytest.fixture
+def driver(library):
+    """The fake, in use. A test that leaves a fault or a leak fails."""
+    with installed(library):
+        yield library

@@ -5,6 +5,8 @@ import gc
 from contextlib import contextmanager
 from ctypes import byref, c_bool, c_char_p, c_int64, c_uint64
 
+import pytest
+
 
 class FakeDriver:
     def __init__(self, path):
@@ -86,3 +88,15 @@ class FakeDriver:
         self.call("cuGraphExecDestroy", executable)
         self.call("cuGraphDestroy", graph.value)
         self.call("cuStreamDestroy_v2", stream)
+
+
+@contextmanager
+def installed(fake):
+    fake.reset()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRIVET_CUDA_DRIVER", str(fake.path))
+        # With this set, a real GPU in the machine does not change what a missing driver means.
+        patch.setenv("CUDA_VISIBLE_DEVICES", "0")
+        yield fake
+    assert not fake.faults(), fake.faults()
+    assert fake.live_objects() == 0, f"{fake.live_objects()} objects leaked"

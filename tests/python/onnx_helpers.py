@@ -55,3 +55,13 @@ def assert_close(compiled, model, inputs):
     for name, want in onnxruntime_outputs(model, inputs).items():
         assert outputs[name].shape == want.shape
         assert relative_error(outputs[name], want) < 1e-4
+
+
+def steps_of(engine):
+    return trivet.inspect(engine)["steps"]
+
+
+def precisions_of(engine):
+    """By node: the precision of its tuned step, or else of its last."""
+    steps = sorted(steps_of(engine), key=lambda step: step["tactic"] != "loop")
+    return {node: step["precision"] for step in steps for node in step["nodes"]}

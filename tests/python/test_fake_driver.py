@@ -3,15 +3,13 @@
 import itertools
 import logging
 import os
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import trivet
-from fake_driver import FakeDriver
+from fake_driver import installed
 from onnx_helpers import normal, parse
 
 GRAPH = """(float[n, 16, 12, 12] x) => (float[n, 64, 6, 6] y) {
@@ -28,34 +26,6 @@ def network(seed=0):
 
 def images(batch):
     return {"x": np.zeros((batch, 16, 12, 12), np.float32)}
-
-
-@pytest.fixture(scope="module")
-def library():
-    default = Path(__file__).resolve().parents[2] / "build/tests/libfake_cuda_driver.so"
-    path = Path(os.environ.get("TRIVET_FAKE_DRIVER") or default)
-    if not path.is_file():
-        pytest.skip(f"{path} has not been built; build the target fake_cuda_driver, or set TRIVET_FAKE_DRIVER")
-    return FakeDriver(path)
-
-
-@contextmanager
-def installed(fake):
-    fake.reset()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRIVET_CUDA_DRIVER", str(fake.path))
-        # With this set, a real GPU in the machine does not change what a missing driver means.
-        patch.setenv("CUDA_VISIBLE_DEVICES", "0")
-        yield fake
-    assert fake.faults() == ""
-    assert fake.live_objects() == 0
-
-
-@pytest.fixture
-def driver(library):
-    """The fake, in use. A test that leaves a fault or a leak fails."""
-    with installed(library):
-        yield library
 
 
 def build(model, **options):

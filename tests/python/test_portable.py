@@ -12,7 +12,7 @@ import trivet
 from command_helpers import Command
 from onnx_helpers import normal, parse
 from test_engines import INPUTS, SHAPES, assert_computes, network, saved
-from test_fake_driver import driver, error_of, library  # noqa: F401 (fixtures)
+from test_fake_driver import error_of
 
 
 def for_gpu(model, path, **options):
@@ -226,7 +226,7 @@ def test_the_command_builds_a_portable_engine(trivet_command, tmp_path):
         ({"init_result": 100}, "sm_90), but no GPU can be used", "with --portable"),
     ],
 )
-def test_on_another_machine_only_a_portable_engine_loads(files, driver, settings, problem, remedy):  # noqa: F811
+def test_on_another_machine_only_a_portable_engine_loads(files, driver, settings, problem, remedy):
     driver.set(**settings)
     message = error_of(lambda: trivet.load(files / "cuda"))
     assert message.startswith(f"{files / 'cuda'}: the engine was built for a GPU")
@@ -236,7 +236,7 @@ def test_on_another_machine_only_a_portable_engine_loads(files, driver, settings
     assert target.get("architecture", "cpu") == ("sm_80" if "architecture" in settings else "cpu")
 
 
-def test_a_driver_must_be_of_the_kernels_major_version(files, driver):  # noqa: F811
+def test_a_driver_must_be_of_the_kernels_major_version(files, driver):
     version = trivet.inspect(files / "cuda")["target"]["cuda_version"]
     major = int(version.split(".")[0])
     driver.set(version=1000 * major)

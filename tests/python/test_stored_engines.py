@@ -7,7 +7,6 @@ import pytest
 
 import trivet
 from onnx_helpers import assert_same
-from test_fake_driver import driver, library  # noqa: F401 (fixtures)
 
 MODELS = sorted((Path(__file__).parents[1] / "stored/engines").glob("*/*.onnx"))
 each_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: f"{model.parent.name}/{model.stem}")
@@ -61,6 +60,6 @@ def test_a_portable_one_is_rebuilt(device, model):
 
 
 @each_model
-def test_a_driver_loads_the_gpus(driver, model):  # noqa: F811
+def test_a_driver_loads_the_gpus(driver, model):
     trivet.load(engine_of(model, "cuda"), "cuda").refit(model)
     assert driver.calls("cuModuleLoadData") > 0

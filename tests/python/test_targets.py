@@ -1,7 +1,5 @@
 """Building for a GPU that is not here, the kernel cache, and dumps of the kernels."""
 
-# ruff: noqa: F811 (fixtures are imported)
-
 import os
 import re
 import subprocess
@@ -11,7 +9,6 @@ import pytest
 import trivet
 from command_helpers import Command, dense
 from onnx_helpers import assert_close, normal, onnxruntime_outputs, parse, relative_error
-from test_fake_driver import driver, library  # noqa: F401 (fixtures)
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
 

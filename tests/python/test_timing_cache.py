@@ -1,7 +1,5 @@
 """The timing cache, as an object and as a shared file. Without one, the fake driver's random timings decide."""
 
-# ruff: noqa: F811 (fixtures are imported)
-
 import contextlib
 import fcntl
 import json
@@ -16,8 +14,8 @@ import pytest
 
 import trivet
 from command_helpers import Command
+from fake_driver import installed
 from onnx_helpers import normal, parse
-from test_fake_driver import driver, installed, library  # noqa: F401 (fixtures)
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
 

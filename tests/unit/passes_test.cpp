@@ -57,7 +57,7 @@ TEST(Passes, FoldScales) {
     return add(multiply(x, per_channel(*x->graph, "scale", 4)), per_channel(*x->graph, "shift", 4));
   };
   check_pass(
-      passes::fold_scales, maps_at_run_time,
+      [](Graph& g) { passes::fold_scales(g, {}); }, maps_at_run_time,
       {{"a batch norm", 1, [&](Graph& g) { return norm(base(g)); }},
        {"after a bias", 1, [&](Graph& g) { return norm(add(per_channel(g, "bias", 4), base(g))); }},
        {"groups", 1,
@@ -98,7 +98,7 @@ TEST(Passes, MergeSummedConvolutions) {
   const auto other = [](Graph& g) { return image(g, {2, 4, 7, 7}, "other"); };
   const auto shortcut = [&](Graph& g) { return convolve(other(g), "b", 4, {1, 2}); };
   check_pass(
-      passes::merge_summed_convolutions, count_nodes<graph::Conv>,
+      [](Graph& g) { passes::merge_summed_convolutions(g, {}); }, count_nodes<graph::Conv>,
       {{"a strided shortcut", 1, [&](Graph& g) { return add(main(g), shortcut(g)); }},
        {"with biases", 1,
         [&](Graph& g) { return add(add(shortcut(g), per_channel(g, "p", 4)), add(main(g), per_channel(g, "q", 4))); }},

@@ -1,0 +1,236 @@
+#include "builder/port_formats.h"
+
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "builder/name_patterns.h"
+#include "graph/build.h"
+#include "ops/axes.h"
+#include "passes/quantized_values.h"
+#include "passes/rewrite.h"
+
+namespace trivet::builder {
+namespace {
+
+using graph::Value;
+using Formats = std::map<std::string, IoFormat>;
+
+// The channels are the axis before the spatial ones, and are padded to a multiple of `lanes`. They go last: all of
+// them, or, if `blocked`, those of each block.
+struct Arrangement {
+  std::string_view name;
+  int spatial_axes;
+  int64_t lanes;
+  bool blocked;
+
+  int channel_axis(size_t rank) const { return static_cast<int>(rank) - spatial_axes - 1; }
+
+  Shape arranged(Shape shape) const {
+    const auto channels = shape.begin() + channel_axis(shape.size());
+    *channels = blocked ? ceil_div(*channels, lanes) : round_up(*channels, lanes);
+    if (blocked) {
+      shape.emplace_back(lanes);
+    } else {
+      std::rotate(channels, channels + 1, shape.end());
+    }
+    return shape;
+  }
+};
+
+Arrangement arrangement_of(TensorFormat format) {
+  switch (format) {
+    case TensorFormat::CHW2: return {"chw2", 2, 2, true};
+    case TensorFormat::CHW4: return {"chw4", 2, 4, true};
+    case TensorFormat::CHW16: return {"chw16", 2, 16, true};
+    case TensorFormat::CHW32: return {"chw32", 2, 32, true};
+    case TensorFormat::CDHW32: return {"cdhw32", 3, 32, true};
+    case TensorFormat::HWC: return {"hwc", 2, 1, false};
+    case TensorFormat::HWC8: return {"hwc8", 2, 8, false};
+    case TensorFormat::HWC16: return {"hwc16", 2, 16, false};
+    case TensorFormat::DHWC: return {"dhwc", 3, 1, false};
+    case TensorFormat::DHWC8: return {"dhwc8", 3, 8, false};
+    case TensorFormat::Linear: break;
+  }
+  fail("format {} is unknown", static_cast<int>(format));
+}
+
+Shape port_shape(const Shape& shape, TensorFormat format) {
+  if (format == TensorFormat::Linear) return shape;
+  const Arrangement layout = arrangement_of(format);
+  if (layout.channel_axis(shape.size()) < 0) {
+    fail("the format {} needs at least {} axes, but its shape is {}. Leave it linear (chw).", layout.name,
+         layout.spatial_axes + 1, to_string(shape));
+  }
+  if (layout.lanes > 1 && !shape[layout.channel_axis(shape.size())].is_constant()) {
+    fail("the format {} pads the channels, so their number must be fixed, but its shape is {}", layout.name,
+         to_string(shape));
+  }
+  return layout.arranged(shape);
+}
+
+Value to_layout(Value x, TensorFormat format) {
+  const Shape wanted = port_shape(x->shape, format);
+  if (format == TensorFormat::Linear) return x;
+  const Arrangement layout = arrangement_of(format);
+  int axis = layout.channel_axis(x->shape.size());
+  std::vector<Dim> after(x->rank());
+  after[axis] = round_up(x->shape[axis], layout.lanes) - x->shape[axis];
+  x = pad(x, std::vector<Dim>(x->rank()), after, scalar_like(x, 0));
+  if (layout.blocked) {
+    Shape split = x->shape;
+    split[axis] = wanted[axis];
+    split.insert(split.begin() + ++axis, layout.lanes);
+    x = reshape(x, split);
+  }
+  std::vector<int> order = ops::axis_range(0, x->rank());
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  return permute(x, order);
+}
+
+Value from_layout(Value x, TensorFormat format, const Shape& shape) {
+  if (format == TensorFormat::Linear) return x;
+  const Arrangement layout = arrangement_of(format);
+  const int axis = layout.channel_axis(shape.size());
+  std::vector<int> order = ops::axis_range(0, x->rank());
+  std::rotate(order.begin() + axis + (layout.blocked ? 1 : 0), order.end() - 1, order.end());
+  Shape padded = shape;
+  padded[axis] = round_up(shape[axis], layout.lanes);
+  return slice_axis(reshape(permute(x, order), padded), axis, 0, shape[axis]);
+}
+
+bool is_port_float(DType type) { return is_float(type) && bits_of(type) >= 16; }
+bool is_port_integer(DType type) {
+  return !is_float(type) && bits_of(type) >= 8 && type != DType::Bool && type != DType::UInt64;
+}
+
+// A number that the type cannot hold becomes its nearest, and does not wrap.
+Value clamped_to(Value x, DType type) {
+  const auto [least, most] = integer_limits(type);
+  const auto [own_least, own_most] = integer_limits(x->type);
+  if (own_least < least) x = maximum(x, scalar_like(x, static_cast<double>(least)));
+  if (own_most > most) x = minimum(x, scalar_like(x, static_cast<double>(most)));
+  return cast(x, type);
+}
+
+// One input or output, between the model's type and the caller's.
+class Conversion {
+ public:
+  Conversion(const std::string& name, DType model, const IoFormat& format, const BuildOptions& options)
+      : model_(model), port_(format.type.value_or(model)) {
+    if (port_ == model_) return;
+    if (options.strongly_typed) {
+      fail("it is {} in the model, and a strongly typed build cannot make it {}", name_of(model_), name_of(port_));
+    }
+    if (is_port_float(model_) && port_ == DType::Int8) {
+      const auto range = options.tensor_ranges.find(name);
+      if (range == options.tensor_ranges.end()) {
+        fail("int8 counts in steps of its range / 127, but it has no range. Give it one, or calibrate.");
+      }
+      range_ = range->second;
+    } else if (is_port_float(model_) ? !is_port_float(port_) : !is_port_integer(model_) || !is_port_integer(port_)) {
+      fail(
+          "it is {} in the model, and cannot be {}. A float may be another of 16 bits or more, or int8; an integer may "
+          "have another width.",
+          name_of(model_), name_of(port_));
+    }
+  }
+
+  DType port_type() const { return port_; }
+  Value to_model(Value x) const { return range_ ? from_steps(x, *range_, model_) : converted(x, model_); }
+  Value to_port(Value x) const { return range_ ? to_steps(x, *range_) : converted(x, port_); }
+
+ private:
+  static Value converted(Value x, DType type) {
+    return x->type == type || is_float(type) ? cast(x, type) : clamped_to(x, type);
+  }
+
+  DType model_, port_;
+  std::optional<float> range_;
+};
+
+void apply_to_inputs(const Formats& formats, const BuildOptions& options, graph::Graph& graph) {
+  FlatMap<Value, Value> replacements;
+  std::vector<graph::Output> named;
+  for (Value& input : graph.inputs) {
+    const std::string name = std::get<graph::Input>(input->op).name;
+    const auto format = formats.find(name);
+    if (format == formats.end()) continue;
+    within(formatted("input \"{}\"", name), [&] {
+      const Conversion conversion(name, input->type, format->second, options);
+      const TensorFormat layout = format->second.format;
+      graph.current_origins = {formatted("format of {}", name)};
+      const Value port = graph.add(graph::Input{name}, {}, conversion.port_type(), port_shape(input->shape, layout));
+      const Value value = conversion.to_model(from_layout(port, layout, input->shape));
+      replacements[std::exchange(input, port)] = value;
+      named.push_back({name, value});
+    });
+  }
+  if (named.empty()) return;
+  passes::rewrite_knowing_originals(graph, [&](Value original, Value, const passes::Uses&) {
+    const auto found = replacements.find(original);
+    return found != replacements.end() ? found->second : nullptr;
+  });
+  graph.tensors.insert(graph.tensors.end(), named.begin(), named.end());
+}
+
+void apply_to_outputs(const Formats& formats, const BuildOptions& options, graph::Graph& graph) {
+  for (graph::Output& output : graph.outputs) {
+    const auto format = formats.find(output.name);
+    if (format == formats.end()) continue;
+    within(formatted("output \"{}\"", output.name), [&] {
+      const Conversion conversion(output.name, output.value->type, format->second, options);
+      graph.current_origins = {formatted("format of {}", output.name)};
+      output.value = to_layout(conversion.to_port(output.value), format->second.format);
+    });
+  }
+  graph.current_origins.clear();
+}
+
+Formats by_exact_name(const Formats& formats, const network::Network& network, std::span<const network::TensorId> ports,
+                      std::string_view noun) {
+  std::vector<std::string> names;
+  for (const network::TensorId id : ports) names.push_back(network.tensors[id].name);
+  Formats exact;
+  for (const auto& [name, pattern] : match_names(formats, names, noun, "a format")) exact[name] = formats.at(pattern);
+  return exact;
+}
+
+// A quotient and not a Literal, which would be compiled in.
+Value ratio(graph::Graph& graph, double a, double b) {
+  return divide(scalar(graph, DType::Float32, a), scalar(graph, DType::Float32, b));
+}
+
+// Any scale serves a tensor that was all zeros.
+double usable(float range) { return range > 0 ? std::clamp<double>(range, 0x1p-50, 0x1p50) : 1; }
+
+}  // namespace
+
+void apply_formats(const network::Network& network, const BuildOptions& options, graph::Graph& graph,
+                   std::vector<Profile>& profiles) {
+  const Formats formats = by_exact_name(options.input_formats, network, network.inputs, "input");
+  apply_to_inputs(formats, options, graph);
+  apply_to_outputs(by_exact_name(options.output_formats, network, network.outputs, "output"), options, graph);
+  for (Profile& profile : profiles) {
+    for (const auto& [name, format] : formats) {
+      if (format.format == TensorFormat::Linear) continue;
+      if (profile.values.contains(name)) fail("input \"{}\" is a shape tensor, and must stay linear (chw)", name);
+      const auto range = profile.shapes.find(name);
+      if (range == profile.shapes.end()) continue;
+      for (Dims* sizes : {&range->second.min, &range->second.opt, &range->second.max}) {
+        *sizes = evaluate(port_shape(to_shape(*sizes), format.format), {});
+      }
+    }
+  }
+}
+
+Value to_steps(Value x, float range) {
+  return saturate(multiply(cast(x, DType::Float32), ratio(*x->graph, INT8_MAX, usable(range))), DType::Int8);
+}
+
+Value from_steps(Value levels, float range, DType type) {
+  const Value scale = raise_rank(ratio(*levels->graph, usable(range), INT8_MAX), levels->rank());
+  return passes::dequantized({{levels, nullptr}, scale}, type);
+}
+
+}  // namespace trivet::builder
