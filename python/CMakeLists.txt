@@ -21,8 +21,6 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/trivet)
 
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP bindings.cpp building.cpp)
 target_link_libraries(_native PRIVATE trivet)
-# The library's symbols stay private, so that another copy of fmt or xxHash in the process cannot clash with them.
-target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 
 file(GLOB sources CONFIGURE_DEPENDS trivet/*.py trivet/*.pyi trivet/py.typed)

@@ -20,11 +20,14 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/lean/exports.map)
 set_target_properties(trivet_runtime_shared PROPERTIES OUTPUT_NAME trivet_runtime LINK_DEPENDS ${exports})
 target_link_options(trivet_runtime_shared PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
 
-# Builds them too.
+# Builds them too, and has the TensorRT interface. It is shared, so that a process has one registry of plugins.
 file(GLOB sources CONFIGURE_DEPENDS
   graph/*.cpp ops/*.cpp network/*.cpp onnx/*.cpp passes/*.cpp lower/*.cpp cpu/tactics/*.cpp cuda/tactics/*.cpp
-  cuda/jit/*.cpp builder/*.cpp api/*.cpp)
-trivet_add_library(trivet ${runtime} ${sources})
+  cuda/jit/*.cpp builder/*.cpp api/*.cpp layers/*.cpp plugins/*.cpp tensorrt/*.cpp tensorrt/*/*.cpp)
+trivet_add_library(trivet SHARED ${runtime} ${sources})
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+set_target_properties(trivet PROPERTIES DEFINE_SYMBOL "" LINK_DEPENDS ${exports})
+target_link_options(trivet PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined LINKER:-Bsymbolic-functions)
 
 # They scan every weight, in loops that must vectorise.
 set_source_files_properties(base/dtype.cpp passes/magnitudes.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
