@@ -122,7 +122,7 @@ def main() -> None:
         for activations in ["dynamic"] if name == "encoder" else arguments.activations:
             model = quantize(floats, activations)
             for threads in arguments.threads or sorted({1, cores}):
-                session = open_session(model, threads, has_vnni="VNNI" in description)
+                session = open_session(model, threads, has_vnni="VNNI" in description or "AMX" in description)
                 for batch in inputs:
                     cells = compare(model, session, inputs[batch], threads, exact[batch], arguments.rounds)
                     print(f"| {name} | {activations} | {batch} | {threads} | {cells} |", flush=True)

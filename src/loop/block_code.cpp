@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/dtype.h"
+#include "loop/byte_lanes.h"
 
 namespace trivet::loop {
 namespace {
@@ -25,7 +26,7 @@ int block_length(int64_t extent) {
 double cost_of_lane(const Instruction& instruction) {
   if (instruction.irregular) return instruction.kind == Kind::Load && instruction.conditions.empty() ? 1.5 : 4;
   if (instruction.kind == Kind::Choose || instruction.kind == Kind::Splice) return 0;
-  if (instruction.kind != Kind::Load && instruction.kind != Kind::Store) return instruction.lane_bytes == 4 ? 0.15 : 1;
+  if (instruction.kind != Kind::Load && instruction.kind != Kind::Store) return instruction.lane_bytes <= 4 ? 0.15 : 1;
   const int64_t bytes = std::abs(instruction.position.stride) * instruction.element_bytes;
   if (bytes <= instruction.element_bytes) return 0.15;
   // Scattered stores cost more than scattered loads, and both more when each lane has its own cache line or page.
@@ -49,11 +50,12 @@ class Compiler {
 
  private:
   bool varies(int reg) const { return code_.instructions[reg].varying; }
+  bool holds_bytes(int reg) const { return code_.instructions[reg].lane_bytes == 1; }
 
   int emit(Instruction instruction) {
     const auto has_varying_registers = [](const Position& position) { return !position.varying_registers.empty(); };
     const auto moves = [](const Position& position) { return position.stride != 0; };
-    instruction.lane_bytes = lane_size(instruction.type);
+    if (instruction.lane_bytes == 0) instruction.lane_bytes = lane_size(instruction.type);
     instruction.irregular = has_varying_registers(instruction.position) ||
                             std::ranges::any_of(instruction.conditions, has_varying_registers);
     instruction.varying = instruction.varying || instruction.irregular || moves(instruction.position) ||
@@ -67,12 +69,16 @@ class Compiler {
   int spread(int reg) {
     if (varies(reg) || code_.instructions[reg].kind == Kind::Constant) return reg;
     const DType type = code_.instructions[reg].type;
-    return emit(
-        {.kind = Kind::Apply, .varying = true, .type = type, .args = {reg}, .function = splat_function(type, isa_)});
+    return emit({.kind = Kind::Apply,
+                 .varying = true,
+                 .type = type,
+                 .lane_bytes = code_.instructions[reg].lane_bytes,
+                 .args = {reg},
+                 .function = holds_bytes(reg) ? splat_byte : splat_function(type, isa_)});
   }
 
-  int apply(LaneFunction function, DType type, std::vector<int> args) {
-    Instruction instruction{.kind = Kind::Apply, .type = type, .function = function};
+  int apply(LaneFunction function, DType type, std::vector<int> args, int lane_bytes = 0) {
+    Instruction instruction{.kind = Kind::Apply, .type = type, .lane_bytes = lane_bytes, .function = function};
     instruction.varying = std::ranges::any_of(args, [&](int reg) { return varies(reg); });
     for (size_t i = 0; i < args.size(); ++i) instruction.args[i] = instruction.varying ? spread(args[i]) : args[i];
     return emit(std::move(instruction));
@@ -126,8 +132,41 @@ class Compiler {
   // An InBounds is computed where it is used: most only guard a Select, which then needs no mask.
   int value_of(ValueId id) {
     const Node& node = nest_.nodes[id];
-    if (node.op != Op::InBounds) return registers_[id];
-    return emit({.kind = Kind::InBounds, .conditions = conditions(node.bounds)});
+    if (node.op == Op::InBounds) return emit({.kind = Kind::InBounds, .conditions = conditions(node.bounds)});
+    const int reg = registers_[id];
+    return holds_bytes(reg) ? apply(widen_bytes(node.type, false, isa_), node.type, {reg}) : reg;
+  }
+
+  // Whether bytes_of() can give the value as this type.
+  bool fits_bytes(ValueId id, DType type) const {
+    const Node& node = nest_.nodes[id];
+    if (!has_byte_lanes(type) || node.op == Op::InBounds) return false;
+    if (node.op != Op::Constant) return node.type == type && holds_bytes(registers_[id]);
+    const auto [lowest, largest] = integer_limits(type);
+    return widened(node.type) == DType::Int64 && node.integer >= lowest && node.integer <= largest;
+  }
+
+  int bytes_of(ValueId id) {
+    const Node& node = nest_.nodes[id];
+    return node.op == Op::Constant ? emit({.type = node.type, .lane_bytes = 1, .integer = node.integer})
+                                   : registers_[id];
+  }
+
+  // -1 unless the node reads or gives bytes.
+  int function_of_bytes(const Node& node) {
+    const ValueId first = node.args[0];
+    if (node.op == Op::Saturate && has_byte_lanes(node.type)) {
+      return apply(saturate_to_bytes(node.type, isa_), node.type, {value_of(first)}, 1);
+    }
+    if (const DType from = nest_.nodes[first].type;
+        node.op == Op::Cast && node.type == DType::Float32 && fits_bytes(first, from)) {
+      return apply(widen_bytes(from, true, isa_), node.type, {bytes_of(first)});
+    }
+    if ((node.op == Op::Min || node.op == Op::Max) && fits_bytes(first, node.type) &&
+        fits_bytes(node.args[1], node.type)) {
+      return apply(byte_function(node.op, node.type), node.type, {bytes_of(first), bytes_of(node.args[1])}, 1);
+    }
+    return -1;
   }
 
   bool uses_varying_data(const Dim& index) const {
@@ -144,8 +183,13 @@ class Compiler {
   }
 
   int splice(const Node& node, const std::vector<Bound>& bounds) {
-    Instruction splice{
-        .kind = Kind::Splice, .type = node.type, .args = {value_of(node.args[1]), value_of(node.args[2])}};
+    Instruction splice{.kind = Kind::Splice, .type = node.type};
+    if (fits_bytes(node.args[1], node.type) && fits_bytes(node.args[2], node.type)) {
+      splice.lane_bytes = 1;
+      splice.args = {bytes_of(node.args[1]), bytes_of(node.args[2])};
+    } else {
+      splice.args = {value_of(node.args[1]), value_of(node.args[2])};
+    }
     splice.conditions = conditions(bounds);
     splice.varying = varies(splice.args[0]) || varies(splice.args[1]) || uses_lanes(bounds);
     if (splice.varying) splice.args = {spread(splice.args[0]), spread(splice.args[1])};
@@ -155,6 +199,7 @@ class Compiler {
   int scalar_function(const Node& node) {
     const Node& first = nest_.nodes[node.args[0]];
     if (node.op == Op::Select && first.op == Op::InBounds && is_affine(first.bounds)) return splice(node, first.bounds);
+    if (const int reg = function_of_bytes(node); reg >= 0) return reg;
     std::vector<int> args(arity(node.op));
     for (size_t i = 0; i < args.size(); ++i) args[i] = value_of(node.args[i]);
     if (node.op == Op::Select && !varies(args[0]) && (varies(args[1]) || varies(args[2]))) {
@@ -227,7 +272,14 @@ class Compiler {
     }
     for (ValueId id = begin + 1; id < end; ++id) id = translate(id);
 
-    const int value = value_of(reduce.args[0]);
+    const auto function = static_cast<Op>(reduce.integer);
+    const bool on_bytes =
+        (function == Op::Min || function == Op::Max) && loop.extent > 0 && fits_bytes(reduce.args[0], reduce.type);
+    if (on_bytes) {
+      loop.lane_bytes = 1;
+      loop.fold = code_.instructions[loop.partner].fold = byte_fold(function, reduce.type);
+    }
+    const int value = on_bytes ? bytes_of(reduce.args[0]) : value_of(reduce.args[0]);
     loop.kind = Kind::End;
     loop.args[0] = loop.varying || loop.own_lanes > 0 ? spread(value) : value;
     registers_[end] = emit(loop);
@@ -255,8 +307,10 @@ class Compiler {
         break;
       case Op::Load: {
         Instruction load = access(Kind::Load, static_cast<int>(node.integer), node.index);
-        load.load = load_function(load.type, isa_);
-        load.gather = gather_function(load.type);
+        const bool on_bytes = has_byte_lanes(load.type);
+        if (on_bytes) load.lane_bytes = 1;
+        load.load = on_bytes ? load_bytes : load_function(load.type, isa_);
+        load.gather = on_bytes ? gather_bytes : gather_function(load.type);
         load.conditions = conditions(node.bounds);
         reg = emit(std::move(load));
         break;
@@ -268,9 +322,11 @@ class Compiler {
 
   void translate(const Store& source) {
     Instruction store = access(Kind::Store, source.operand, source.index);
-    store.store = store_function(store.type, isa_);
+    const bool on_bytes = fits_bytes(source.value, store.type);
+    if (on_bytes) store.lane_bytes = 1;
+    store.store = on_bytes ? store_bytes : store_function(store.type, isa_);
     store.varying = lane_variable_ >= 0;
-    const int value = value_of(source.value);
+    const int value = on_bytes ? bytes_of(source.value) : value_of(source.value);
     store.args[0] = store.varying ? spread(value) : value;
     emit(std::move(store));
   }

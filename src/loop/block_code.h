@@ -49,7 +49,7 @@ struct Instruction {
   bool varying = false;
   bool irregular = false;  // The position or a condition has varying registers.
   DType type = DType::Int64;
-  int lane_bytes = 0;
+  int lane_bytes = 0;     // 1 for those of loop/byte_lanes.h
   int element_bytes = 0;  // Load, Store
   int operand = 0;
   std::array<int, 3> args{};

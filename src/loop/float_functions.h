@@ -1,9 +1,11 @@
 // FP32 functions that vectorise, unlike the C library's. Each is within two units of the last place.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 
 namespace trivet::loop {
 
@@ -44,6 +46,16 @@ inline float error_function(float x) {
   const float far = 1 - exponential(polynomial(a - 1, 1.6689733e-04F, -1.7613415e-03F, 9.811778e-03F, -4.1459262e-02F,
                                                -8.4312737e-01F, -2.638966e+00F, -1.8496056e+00F));
   return std::copysign(a < 1 ? near : far, x);
+}
+
+// Op::Saturate, to an integer of 8 bits.
+template <class T>
+T saturate(float x) {
+  constexpr float kRounder = 0x1.8p23F;  // Its last place is worth 1.
+  const float number = std::isnan(x) ? 0 : x;
+  const float clamped =
+      std::min<float>(std::max<float>(number, std::numeric_limits<T>::min()), std::numeric_limits<T>::max());
+  return static_cast<T>(static_cast<int32_t>(clamped + kRounder - kRounder));
 }
 
 }  // namespace trivet::loop

@@ -36,7 +36,11 @@ class alignas(128) Machine {
       const Instruction& instruction = code_[reg];
       values_[reg] = own<void>(reg);
       if (instruction.kind != Kind::Constant) continue;
-      fill_lanes(own<void>(reg), instruction.type, instruction.real, instruction.integer, code.widest);
+      if (instruction.lane_bytes == 1) {
+        std::memset(own<void>(reg), static_cast<uint8_t>(instruction.integer), code.widest);
+      } else {
+        fill_lanes(own<void>(reg), instruction.type, instruction.real, instruction.integer, code.widest);
+      }
     }
   }
 

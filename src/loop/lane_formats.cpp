@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/element_formats.h"
+#include "loop/float_functions.h"
 #include "loop/lane_loops.h"
 #include "loop/lanes.h"
 
@@ -12,23 +13,37 @@ namespace {
 
 using element::with_format;
 
-// For widest(): void, but for the floats of 16 and 32 bits.
 template <class Format>
-using UsualLane =
-    std::conditional_t<std::is_same_v<typename Format::Wide, float> && sizeof(typename Format::Stored) >= 2, float,
-                       void>;
+constexpr bool kIsUsual =
+    (std::is_same_v<typename Format::Wide, float> && sizeof(typename Format::Stored) >= 2) ||
+    std::is_same_v<Format, element::Integer<int32_t>> || std::is_same_v<Format, element::Integer<int8_t>> ||
+    std::is_same_v<Format, element::Integer<uint8_t>>;
+
+// For widest(): void, but for the floats of 16 and 32 bits and the integers of quantised models.
+template <class Format>
+using UsualLane = std::conditional_t<kIsUsual<Format>, typename Format::Wide, void>;
 
 template <class Format, class From>
 typename Format::Wide convert(From value) {
   return Format::widen(Format::narrow(value));
 }
 
-template <int kLowest, int kLargest>
+template <class T>
 int64_t saturate_integer(float x) {
-  constexpr float kRounder = 0x1.8p23F;  // Its last place is worth 1.
-  const float number = std::isnan(x) ? 0 : x;
-  const float clamped = std::min<float>(std::max<float>(number, kLowest), kLargest);
-  return static_cast<int32_t>(clamped + kRounder - kRounder);
+  return saturate<T>(x);
+}
+
+// Only the newest processors convert vectors of 64-bit integers, and most integers fit in 32 bits.
+void integers_to_floats(void* __restrict result, const void* a, const void* /*b*/, const void* /*c*/, int count) {
+  const auto* integers = static_cast<const int64_t*>(a);
+  auto* floats = static_cast<float*>(result);
+  uint64_t high_bits = 0;
+  for (int i = 0; i < count; ++i) {
+    high_bits |= static_cast<uint64_t>(integers[i]) + (uint64_t{1} << 31);
+    floats[i] = static_cast<float>(static_cast<int32_t>(integers[i]));
+  }
+  if (high_bits >> 32 == 0) return;
+  for (int i = 0; i < count; ++i) floats[i] = static_cast<float>(integers[i]);
 }
 
 float saturate_e4m3(float x) {
@@ -72,17 +87,18 @@ void store(std::byte* __restrict first, int64_t stride, const void* lanes, int c
 }  // namespace
 
 LaneFunction cast_function(DType result, DType argument, Isa isa) {
+  if (result == DType::Float32 && widened(argument) == DType::Int64) return widest<int64_t, integers_to_floats>(isa);
   return with_format(result, [&]<class Format>(Format) {
     return with_lane(argument, [&]<class From>(From) -> LaneFunction {
-      using Lane = std::conditional_t<std::is_same_v<From, float>, UsualLane<Format>, void>;
+      using Lane = std::conditional_t<std::is_same_v<From, typename Format::Wide>, UsualLane<Format>, void>;
       return widest<Lane, unary<From, convert<Format, From>>>(isa);
     });
   });
 }
 
 LaneFunction saturate_function(DType result, Isa isa) {
-  if (result == DType::Int8) return widest<float, unary<float, saturate_integer<-128, 127>>>(isa);
-  if (result == DType::UInt8) return widest<float, unary<float, saturate_integer<0, 255>>>(isa);
+  if (result == DType::Int8) return widest<float, unary<float, saturate_integer<int8_t>>>(isa);
+  if (result == DType::UInt8) return widest<float, unary<float, saturate_integer<uint8_t>>>(isa);
   return unary<float, saturate_e4m3>;
 }
 

@@ -68,6 +68,10 @@ class Backend {
   // `result` has the product's shape, aligned rows and a row_pitch.
   virtual void add_product(const Product& product, const View& result, StepBuilder& builder) = 0;
 
+  // If not, the graph::Pool runs as a loop. It has two axes, and `result` is [N, H, W, C] with a row_pitch.
+  virtual bool has_tactic_for_pool(graph::Value /*pool*/) const { return false; }
+  virtual void add_pool(graph::Value /*pool*/, const View& /*result*/, StepBuilder& /*builder*/) {}
+
   // The views are dense and row-major, and each starts its buffer.
   virtual void add_irregular(const graph::Irregular& op, std::span<const View> inputs, const View& result,
                              StepBuilder& builder) = 0;

@@ -70,7 +70,8 @@ Steps::Steps(graph::Graph& graph, Backend& backend, bool optimizes, Lowered& low
 FusionRules Steps::fusion_rules() const {
   const auto kernel_inputs = [this](Value value) -> std::optional<std::vector<Value>> {
     if (const auto region = regions_.find(value); region != regions_.end()) return region->second.inputs;
-    return value->is<graph::Irregular, graph::RunNumber>() ? std::optional(value->inputs) : std::nullopt;
+    const bool is_kernel = value->is<graph::Irregular, graph::RunNumber>() || is_tuned_pool(value);
+    return is_kernel ? std::optional(value->inputs) : std::nullopt;
   };
   return {[this](Value value) { return value->constant || stored_.contains(value); }, kernel_inputs, optimizes_};
 }
@@ -84,6 +85,7 @@ void Steps::compute(Value value) {
     return add_region(value, region->second, output);
   if (const auto* irregular = value->as<graph::Irregular>()) return add_irregular(value, *irregular, output);
   if (value->is<graph::RunNumber>()) return count_run(value);
+  if (is_tuned_pool(value)) return add_pool(value);
 
   const Layout layout = output != nullptr ? Layout::row_major(value->rank()) : layout_of(value);
   const View view = output != nullptr ? *output : allocate(BufferKind::Activation, value, layout);
@@ -328,6 +330,22 @@ void Steps::add_region(Value last, const Region& region, const View* output) {
   next_step_ = step_for(region.nodes);
   graph_.current_origins.clear();
   backend_.add_product(region.product, with_plain_strides(result.value(), alignment), *this);
+}
+
+bool Steps::is_tuned_pool(Value value) const {
+  return optimizes_ && value->is<graph::Pool>() && !value->constant && value->rank() == 4 &&
+         backend_.has_tactic_for_pool(value);
+}
+
+void Steps::add_pool(Value value) {
+  const int alignment = backend_.row_alignment();
+  View view = allocate(BufferKind::Activation, value, Layout::channels_last(4, alignment));
+  place(value, view);
+  for (std::vector<Dim>* sizes : {&view.shape, &view.strides})
+    std::rotate(sizes->begin() + 1, sizes->begin() + 2, sizes->end());
+  next_step_ = step_for(std::span(&value, 1));
+  graph_.current_origins.clear();
+  backend_.add_pool(value, with_plain_strides(view, alignment), *this);
 }
 
 void Steps::add_irregular(Value value, const graph::Irregular& op, const View* output) {

@@ -69,6 +69,8 @@ class Steps final : public StepBuilder {
   void add_loop(graph::Value value, const std::vector<int>& order, const View& to);
   void add_loop(graph::Value value, const std::vector<int>& order, plan::BufferId buffer, const Placement& placement);
   void add_region(graph::Value last, const Region& region, const View* output);
+  bool is_tuned_pool(graph::Value value) const;
+  void add_pool(graph::Value value);
   void add_irregular(graph::Value value, const graph::Irregular& op, const View* output);
   void count_run(graph::Value number);
 

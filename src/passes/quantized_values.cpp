@@ -52,6 +52,15 @@ Value moved_parameter(Value node, Value parameter) {
   return gains_axes ? raise_rank(parameter, node->rank()) : nullptr;
 }
 
+// A matrix product gives its operands one rank, after MatMulInteger has centred them.
+Value reshape_levels(Value node) {
+  const std::optional<Centered> from = match_centered(node->inputs[0]);
+  if (!from) return nullptr;
+  const Value zero_point = from->zero_point != nullptr ? moved_parameter(node, from->zero_point) : nullptr;
+  if (zero_point == nullptr && from->zero_point != nullptr) return nullptr;
+  return centered({rebuild(node, {from->levels}), zero_point}, node->type);
+}
+
 Value concatenate_levels(Value node) {
   const std::optional<Dequantized> first = match_dequantized(node->inputs[0]);
   if (!first || !first->is_per_tensor()) return nullptr;
@@ -139,6 +148,7 @@ bool selects_elements(Value node) {
 
 Value move_levels(Value node) {
   if (node->is<graph::Concat>()) return concatenate_levels(node);
+  if (node->is<graph::Reshape>() && node->type == DType::Int32) return reshape_levels(node);
   if (node->inputs.empty() || !is_float(node->type)) return nullptr;
   const std::optional<Dequantized> from = match_dequantized(node->inputs[0]);
   if (!from || !selects_elements(node) || (node->is<graph::Pool>() && !is_scale(from->scale))) return nullptr;

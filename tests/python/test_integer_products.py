@@ -17,6 +17,7 @@ INSTRUCTION_SETS = {
     "avxvnni": "AVX-VNNI",
     "avx512": "AVX-512",
     "avx512vnni": "AVX-512 VNNI",
+    "amx": "AMX",
 }
 TYPE_NAMES = {"float32": "float"}
 
@@ -270,6 +271,27 @@ def test_requantization(target, epilogue, dtype, zero_point):
 def test_cpu_results_do_not_depend_on_the_threads(name):
     for threads in (1, 16, 61):
         check_conv_integer(Target("cpu", threads), CONVOLUTIONS[name])
+
+
+def max_pool(x, taps, pads, strides, dilations):
+    x = np.pad(x, [(0, 0), (0, 0), *zip(pads[:2], pads[2:], strict=True)], constant_values=np.iinfo(x.dtype).min)
+    spans = [(size - 1) * dilation + 1 for size, dilation in zip(taps, dilations, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(x, spans, (2, 3))
+    return windows[(..., *(slice(None, None, step) for step in (*strides, *dilations)))].max((-2, -1))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize(
+    "case",
+    [Conv(64, 0, (30, 31), strides=(2, 2)), Conv(83, 0, taps=(2, 3), pads=(1, 2, 0, 1), dilations=(3, 2)), Conv(5, 0)],
+)
+def test_max_pool(device, dtype, case):
+    x = levels(case.random(), dtype, 3, case.channels, *case.image) // 2 - np.dtype(dtype).type(40)
+    nodes = "y = MaxPool" + case.attributes().replace("group = 1", f"kernel_shape = {list(case.taps)}") + "(x)"
+    expected = max_pool(x, case.taps, case.pads, case.strides, case.dilations)
+    engine = Target(device).compile(nodes, {"x": x}, expected, {}, (1, 2, 3))
+    np.testing.assert_array_equal(engine.run({"x": x})["y"], expected, strict=True)
+    assert ("max pool int8" in [step.tactic for step in engine.steps]) == (device == "cpu" and case.channels >= 16)
 
 
 def test_a_refit_reaches_the_filter(target):

@@ -7,12 +7,13 @@ namespace trivet::cpu {
 namespace {
 
 // Evaluate it at compile time: the processor may lack the instructions that this file is compiled for.
-constexpr IntegerInstructionSet integer_kernel_table(const char* name) {
+constexpr IntegerInstructionSet integer_kernel_table(
+    const char* name, void (*multiply)(const DenseStrip&) = kMultipliesBytes ? multiply_bytes : multiply_pairs) {
   return {.name = name,
           .level_bytes = kMultipliesBytes ? 1 : 2,
           .pack = {pack<false>, pack<true>},
           .depthwise = {multiply_depthwise<false>, multiply_depthwise<true>},
-          .multiply = kMultipliesBytes ? multiply_bytes : multiply_pairs,
+          .multiply = multiply,
           .finish = finish_strip};
 }
 

@@ -126,29 +126,37 @@ inline void run_dense_tiles(IntegerTile tile, int64_t height, int64_t columns, i
   }
 }
 
-// Signed levels have gained 128, so the sums start from minus what a row of level 0 would give.
+// Signed levels have gained 128, so a tile's sums start from minus what a row of level 0 would give.
+inline void find_start(const DenseStrip& strip, int column, int32_t* start) {
+  const int64_t columns = least(kTileColumns, strip.columns - column);
+  const std::byte* weights = strip.weights + column * strip.depth;
+  run_dense_tile({.rows = strip.zero_row,
+                  .weights = weights,
+                  .panel_pitch = strip.depth * kPanel,
+                  .steps = strip.depth / kQuad,
+                  .sums = start,
+                  .ahead = reinterpret_cast<uintptr_t>(weights)},
+                 1, columns);
+  for (int i = 0; i < columns; i += kLanes) write(start + i, -read<Words>(start + i));
+}
+
 inline void multiply_bytes(const DenseStrip& strip) {
   const int64_t panel_pitch = strip.depth * kPanel;
   for (int column = 0; column < strip.columns; column += kTileColumns) {
     const int64_t columns = least(kTileColumns, strip.columns - column);
     const int64_t bytes = (columns + kPanel - 1) / kPanel * panel_pitch;
-    IntegerTile tile{.weights = strip.weights + column / kPanel * panel_pitch,
+    const std::byte* weights = strip.weights + column * strip.depth;
+    int32_t start[kTileColumns];
+    if (strip.zero_row) find_start(strip, column, start);
+    run_dense_tiles({.rows = strip.rows,
+                     .pitch = strip.pitch,
+                     .weights = weights,
                      .panel_pitch = panel_pitch,
-                     .steps = strip.depth / kQuad};
-    uint32_t start[kTileColumns];
-    if (strip.zero_row) {
-      tile.rows = strip.zero_row;
-      tile.sums = reinterpret_cast<int32_t*>(start);
-      tile.ahead = reinterpret_cast<uintptr_t>(tile.weights);
-      run_dense_tile(tile, 1, columns);
-      for (int i = 0; i < columns; i += kLanes) write(start + i, -read<Words>(start + i));
-      tile.initial = tile.sums;
-    }
-    tile.rows = strip.rows;
-    tile.pitch = strip.pitch;
-    tile.sums = strip.sums + column;
-    tile.ahead = reinterpret_cast<uintptr_t>(tile.weights) + bytes;
-    run_dense_tiles(tile, strip.height, columns, bytes);
+                     .steps = strip.depth / kQuad,
+                     .initial = strip.zero_row ? start : nullptr,
+                     .sums = strip.sums + column,
+                     .ahead = reinterpret_cast<uintptr_t>(weights) + bytes},
+                    strip.height, columns, bytes);
   }
 }
 

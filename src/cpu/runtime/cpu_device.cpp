@@ -13,6 +13,7 @@
 #include "cpu/runtime/direct.h"
 #include "cpu/runtime/integer.h"
 #include "cpu/runtime/irregular.h"
+#include "cpu/runtime/max_pool.h"
 #include "cpu/runtime/winograd.h"
 #include "loop/interpreter.h"
 
@@ -120,9 +121,13 @@ class CpuModule final : public runtime::Module {
     if (is_irregular(call)) return irregular_step(call, plan_.buffers, symbols, *processor_);
     Problem problem = make_problem(call, plan_.buffers, symbols);
     if (problem.pixels() == 0) return nullptr;
+    if (problem.kernel == Kernel::IntegerMaxPool) return max_pool_step(std::move(problem), *processor_);
+    if (takes_integers(problem.kernel)) {
+      return integer_step(std::move(problem), call.epilogue, instructions_of(claim(processor_->integer_isa)),
+                          *processor_);
+    }
     const auto float_step = winograd_side(problem.kernel) > 0 ? winograd_step : direct_step;
-    const auto product_step = takes_integers(problem.kernel) ? integer_step : float_step;
-    return product_step(std::move(problem), call.epilogue, *processor_);
+    return float_step(std::move(problem), call.epilogue, *processor_);
   }
 
   static void check(const plan::Action& action) {
@@ -160,7 +165,7 @@ class CpuDevice final : public runtime::Device {
   std::string description() const override {
     const int threads = processor_->pool.threads();
     const std::string_view floats = processor_->instructions.name;
-    const std::string_view integers = processor_->integer_instructions->name;
+    const std::string_view integers = instructions_of(processor_->integer_isa).name;
     return formatted("CPU: {} thread{}, {}{}", threads, threads == 1 ? "" : "s", floats,
                      integers == floats ? "" : formatted(" ({} for INT8)", integers));
   }

@@ -1,5 +1,5 @@
 # Loops that must vectorise. Without contraction the interpreter rounds alike on every processor.
-set_source_files_properties(loop/lanes.cpp loop/lane_formats.cpp PROPERTIES
+set_source_files_properties(loop/lanes.cpp loop/lane_formats.cpp loop/byte_lanes.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math;-ffp-contract=off")
 
 # The kernels, once for each instruction set. The two for x86-64 are empty elsewhere.

@@ -58,9 +58,10 @@ Inside inside(const Problem::Axis& axis, int64_t tap) {
 
 class IntegerStep final : public Step {
  public:
-  IntegerStep(Problem problem, const loop::Program& epilogue, Processor& processor)
+  IntegerStep(Problem problem, const loop::Program& epilogue, const IntegerInstructionSet& kernels,
+              Processor& processor)
       : problem_(std::move(problem)),
-        kernels_(*processor.integer_instructions),
+        kernels_(kernels),
         epilogue_(epilogue, problem_, kernels_, processor.isa),
         pool_(processor.pool),
         depthwise_(is_depthwise(problem_.kernel)),
@@ -280,8 +281,9 @@ class IntegerStep final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> integer_step(Problem problem, const loop::Program& epilogue, Processor& processor) {
-  return std::make_unique<IntegerStep>(std::move(problem), epilogue, processor);
+std::unique_ptr<Step> integer_step(Problem problem, const loop::Program& epilogue, const IntegerInstructionSet& kernels,
+                                   Processor& processor) {
+  return std::make_unique<IntegerStep>(std::move(problem), epilogue, kernels, processor);
 }
 
 }  // namespace trivet::cpu

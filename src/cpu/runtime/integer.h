@@ -8,6 +8,7 @@
 namespace trivet::cpu {
 
 // For Kernel::IntegerDirect and Kernel::IntegerDepthwise.
-std::unique_ptr<Step> integer_step(Problem problem, const loop::Program& epilogue, Processor& processor);
+std::unique_ptr<Step> integer_step(Problem problem, const loop::Program& epilogue, const IntegerInstructionSet& kernels,
+                                   Processor& processor);
 
 }  // namespace trivet::cpu

@@ -107,6 +107,7 @@ extern const IntegerInstructionSet kIntegerAvx2;
 extern const IntegerInstructionSet kIntegerAvxVnni;
 extern const IntegerInstructionSet kIntegerAvx512;
 extern const IntegerInstructionSet kIntegerAvx512Vnni;
+extern const IntegerInstructionSet kIntegerAmx;
 #endif
 
 }  // namespace trivet::cpu

@@ -1,10 +1,12 @@
 #ifdef __x86_64__
 
+#include "cpu/kernels/amx.h"
 #include "cpu/kernels/integer_table.h"
 
 namespace trivet::cpu {
 
 constinit const IntegerInstructionSet kIntegerAvx512Vnni = integer_kernel_table("AVX-512 VNNI");
+constinit const IntegerInstructionSet kIntegerAmx = integer_kernel_table("AMX", multiply_matrices);
 
 }  // namespace trivet::cpu
 

@@ -13,6 +13,8 @@ void check(bool holds, std::string_view what) {
   if (!holds) fail("a call of a CPU kernel is malformed: {}; build the engine again", what);
 }
 
+int first_image(Kernel kernel) { return kernel == Kernel::IntegerMaxPool ? kPooledOperand : kFirstImageOperand; }
+
 // With room for the call's parameters.
 Problem empty_problem(const plan::CpuCall& call) {
   if (call.kernel < 1 || call.kernel > static_cast<int>(kLastKernel)) {
@@ -20,9 +22,10 @@ Problem empty_problem(const plan::CpuCall& call) {
   }
   Problem problem{};
   problem.kernel = static_cast<Kernel>(call.kernel);
-  const int64_t epilogue_operands = std::ssize(call.epilogue.operands) - 2;
-  const int64_t terms = std::ssize(call.operands) - kFirstImageOperand - epilogue_operands;
-  const int64_t most_terms = winograd_side(problem.kernel) > 0 ? 1 : 2;
+  const bool pools = problem.kernel == Kernel::IntegerMaxPool;
+  const int64_t epilogue_operands = pools ? 0 : std::ssize(call.epilogue.operands) - 2;
+  const int64_t terms = std::ssize(call.operands) - first_image(problem.kernel) - epilogue_operands;
+  const int64_t most_terms = pools || winograd_side(problem.kernel) > 0 ? 1 : 2;
   check(epilogue_operands >= 0 && terms >= 1 && terms <= most_terms, "it has the wrong number of operands");
   problem.terms.resize(terms);
   problem.operand_strides.resize(epilogue_operands);
@@ -31,6 +34,7 @@ Problem empty_problem(const plan::CpuCall& call) {
 }
 
 void check_epilogue(const loop::Program& epilogue, Kernel kernel) {
+  if (kernel == Kernel::IntegerMaxPool) return check(epilogue.operands.empty(), "a pool has an epilogue");
   loop::verify(epilogue);
   const auto is_pointwise = [](const loop::Node& node) {
     return (loop::is_scalar_function(node.op) && node.op != loop::Op::Reinterpret) || node.op == loop::Op::Constant ||
@@ -86,9 +90,11 @@ struct Access {
 };
 
 std::vector<Access> accesses(const Problem& p, const loop::Program& epilogue) {
-  std::vector<Access> all = {
-      {epilogue.operands.back(), {Dim(p.batch) * p.height * p.width, p.channels}, {p.result_pitch, 1}},
-      {takes_integers(p.kernel) ? DType::Int8 : DType::Float32, {filter_elements(p)}, {1}}};
+  const bool pools = p.kernel == Kernel::IntegerMaxPool;
+  std::vector<Access> all = {{pools ? p.image_type : epilogue.operands.back(),
+                              {Dim(p.batch) * p.height * p.width, p.channels},
+                              {p.result_pitch, 1}}};
+  if (!pools) all.push_back({takes_integers(p.kernel) ? DType::Int8 : DType::Float32, {filter_elements(p)}, {1}});
   for (const Problem::Term& term : p.terms) {
     all.push_back({p.image_type,
                    {p.batch, term.down.extent, term.across.extent, Dim(term.channels) * p.groups},
@@ -122,7 +128,7 @@ Problem make_problem(const plan::CpuCall& call, std::span<const plan::Buffer> bu
   const std::vector<int64_t*> fields = problem.fields();
   for (size_t i = 0; i < fields.size(); ++i) *fields[i] = call.parameters[i].evaluate(symbols);
   check_sizes(problem);
-  problem.image_type = image_type(problem.kernel, call.operands[kFirstImageOperand].buffer, buffers);
+  problem.image_type = image_type(problem.kernel, call.operands[first_image(problem.kernel)].buffer, buffers);
 
   const std::vector<Access> all = accesses(problem, call.epilogue);
   for (size_t i = 0; i < all.size(); ++i) {

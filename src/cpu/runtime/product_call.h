@@ -18,13 +18,16 @@ enum class Kernel : uint8_t {
   // Those above work in FP32. These take Int8 or UInt8 images and an Int8 filter, and sum in Int32.
   IntegerDirect = 5,  // The depth is padded to whole quads, and a panel is [depth / kQuad][kPanel][kQuad].
   IntegerDepthwise = 6,
+  IntegerMaxPool = 7,  // It has the sizes of a depthwise product of one term, but no filter and no epilogue.
 };
-inline constexpr Kernel kLastKernel = Kernel::IntegerDepthwise;
+inline constexpr Kernel kLastKernel = Kernel::IntegerMaxPool;
 
 inline bool takes_integers(Kernel kernel) {
-  return kernel == Kernel::IntegerDirect || kernel == Kernel::IntegerDepthwise;
+  return kernel == Kernel::IntegerDirect || kernel == Kernel::IntegerDepthwise || kernel == Kernel::IntegerMaxPool;
 }
-inline bool is_depthwise(Kernel kernel) { return kernel == Kernel::Depthwise || kernel == Kernel::IntegerDepthwise; }
+inline bool is_depthwise(Kernel kernel) {
+  return kernel == Kernel::Depthwise || kernel == Kernel::IntegerDepthwise || kernel == Kernel::IntegerMaxPool;
+}
 
 // The side of a Winograd kernel's output tile, or 0.
 inline int winograd_side(Kernel kernel) {
@@ -35,6 +38,8 @@ inline int winograd_side(Kernel kernel) {
 inline constexpr int kResultOperand = 0;
 inline constexpr int kFilterOperand = 1;
 inline constexpr int kFirstImageOperand = 2;
+// A pool has just its result and this.
+inline constexpr int kPooledOperand = 1;
 
 // A call's parameters: Dims in a plan, and numbers once the symbols are known. Strides count elements.
 template <class Size>

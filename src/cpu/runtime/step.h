@@ -33,6 +33,7 @@ inline const IntegerInstructionSet& instructions_of(IntegerIsa isa) {
     case IntegerIsa::AvxVnni: return kIntegerAvxVnni;
     case IntegerIsa::Avx512: return kIntegerAvx512;
     case IntegerIsa::Avx512Vnni: return kIntegerAvx512Vnni;
+    case IntegerIsa::Amx: return kIntegerAmx;
 #endif
     default: return kIntegerBaseline;
   }
@@ -45,7 +46,7 @@ struct Processor {
   ThreadPool pool;
   Isa isa = allowed_isa();
   const InstructionSet& instructions = instructions_of(isa);
-  const IntegerInstructionSet* integer_instructions = &instructions_of(allowed_integer_isa());
+  IntegerIsa integer_isa = allowed_integer_isa();
 };
 
 }  // namespace trivet::cpu

@@ -84,6 +84,21 @@ class KernelChooser {
   double spare_bytes_ = 250e6;
 };
 
+ProductSizes<Dim>::Term term_sizes(const lower::View& image, std::span<const graph::WindowAxis> windows,
+                                   int64_t groups) {
+  const auto axis = [&](int i) -> ProductSizes<Dim>::Axis {
+    const graph::WindowAxis& window = windows[i];
+    return {image.shape[i + 1], image.strides[i + 1], window.size, window.stride, window.dilation, window.pad_before};
+  };
+  return {floor_div(image.shape[3], groups), image.strides[0], axis(0), axis(1)};
+}
+
+ProductSizes<Dim> result_sizes(const lower::View& result, int64_t groups) {
+  const std::optional<Dim> pitch = lower::row_pitch(result);
+  if (!pitch) fail("the rows of a kernel's result are not evenly spaced");
+  return {result.shape[0], result.shape[1], result.shape[2], result.shape[3], *pitch, groups};
+}
+
 class CpuBackend final : public lower::Backend {
  public:
   // The kernels mask a row's last vector, so rows need no padding.
@@ -96,11 +111,8 @@ class CpuBackend final : public lower::Backend {
 
   void add_product(const Product& product, const lower::View& result, lower::StepBuilder& builder) override {
     const Kernel kernel = chooser_.choose(product);
-    const std::optional<Dim> result_pitch = lower::row_pitch(result);
-    if (!result_pitch) fail("the rows of a product's result are not evenly spaced");
-    const Shape& shape = product.shape;
     const int64_t groups = is_depthwise(kernel) ? 1 : product.groups;
-    ProductSizes<Dim> sizes{shape[0], shape[1], shape[2], shape[3], *result_pitch, groups};
+    ProductSizes<Dim> sizes = result_sizes(result, groups);
     plan::CpuCall call{.kernel = static_cast<int>(kernel),
                        .operands = {result.address(), {pack_filter(kernel, product, builder)}},
                        .epilogue = product.epilogue};
@@ -108,12 +120,7 @@ class CpuBackend final : public lower::Backend {
     for (const Product::Term& term : product.terms) {
       const lower::View image =
           builder.rows(takes_integers(kernel) ? term.image : graph::cast(term.image, DType::Float32));
-      const auto axis = [&](int i) -> ProductSizes<Dim>::Axis {
-        const graph::WindowAxis& window = term.window[i];
-        return {image.shape[i + 1], image.strides[i + 1], window.size,
-                window.stride,      window.dilation,      window.pad_before};
-      };
-      sizes.terms.push_back({floor_div(image.shape[3], groups), image.strides[0], axis(0), axis(1)});
+      sizes.terms.push_back(term_sizes(image, term.window, groups));
       call.operands.push_back(image.address());
     }
     for (const graph::Value operand : product.operands) {
@@ -124,6 +131,22 @@ class CpuBackend final : public lower::Backend {
     }
     for (const Dim* field : sizes.fields()) call.parameters.push_back(*field);
     builder.add_step(tactic_name(kernel), std::move(call));
+  }
+
+  bool has_tactic_for_pool(graph::Value pool) const override {
+    return std::get<graph::Pool>(pool->op).function == loop::Op::Max &&
+           (pool->type == DType::Int8 || pool->type == DType::UInt8) && pool->shape[1].is_constant() &&
+           pool->shape[1].value() >= kPanel && element_count(pool->inputs[0]->shape) != 0 &&
+           element_count(pool->shape) != 0;
+  }
+
+  void add_pool(graph::Value pool, const lower::View& result, lower::StepBuilder& builder) override {
+    const lower::View image = builder.rows(graph::permute(pool->inputs[0], {0, 2, 3, 1}));
+    ProductSizes<Dim> sizes = result_sizes(result, 1);
+    sizes.terms.push_back(term_sizes(image, std::get<graph::Pool>(pool->op).axes, 1));
+    plan::CpuCall call{static_cast<int>(Kernel::IntegerMaxPool), {result.address(), image.address()}};
+    for (const Dim* field : sizes.fields()) call.parameters.push_back(*field);
+    builder.add_step("max pool int8", std::move(call));
   }
 
   void add_irregular(const graph::Irregular& op, std::span<const lower::View> inputs, const lower::View& result,

@@ -1,0 +1,265 @@
+// Each instruction set's 8-bit kernels against plain loops and the interpreter's arithmetic. The code for VNNI and AMX
+// is also compiled here with portable instructions, so that it is tested on any processor.
+#include <gmock/gmock.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "cpu/runtime/integer.h"
+#include "cpu/runtime/integer_epilogue.h"
+#include "loop/builder.h"
+
+#pragma GCC diagnostic ignored "-Wpsabi"
+#define TRIVET_EMULATE_VNNI
+#include "cpu/kernels/amx.h"
+#include "cpu/kernels/integer_table.h"
+
+namespace trivet::cpu {
+namespace {
+
+using loop::Op;
+using loop::ValueId;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+std::vector<IntegerInstructionSet> instruction_sets() {
+  std::vector sets = {integer_kernel_table("emulated VNNI"), integer_kernel_table("emulated AMX", multiply_matrices)};
+  const IntegerIsa best = claim(allowed_integer_isa());
+  for (int i = 0; i <= static_cast<int>(best); ++i) {
+    const auto isa = static_cast<IntegerIsa>(i);
+    // AVX-512 came first.
+    if (isa != IntegerIsa::AvxVnni || best == isa || best == IntegerIsa::Amx) sets.push_back(instructions_of(isa));
+  }
+  return sets;
+}
+
+// Memory that ends where an unreadable page begins.
+std::shared_ptr<std::byte> fenced(size_t count) {
+  const size_t page = sysconf(_SC_PAGESIZE);
+  const size_t bytes = (count / page + 1) * page;
+  auto* start =
+      static_cast<std::byte*>(mmap(nullptr, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0));
+  mprotect(start + bytes, page, PROT_NONE);
+  return {start + bytes - count, [=](std::byte*) { munmap(start, bytes + page); }};
+}
+
+// A seeded call, with its operands in memory.
+class RandomProduct {
+ public:
+  explicit RandomProduct(int seed) : random_(seed) {
+    const bool depthwise = pick({0, 0, 0, 1}) == 1;
+    call.kernel = static_cast<int>(depthwise ? Kernel::IntegerDepthwise : Kernel::IntegerDirect);
+    const int groups = depthwise ? 1 : pick({1, 1, 3});
+    const int channels = groups * pick({1, 7, 16, 24, 41, 64, 83});
+    sizes_ = {pick({1, 2}), pick({1, 4, 7}), pick({1, 5, 8}), channels, channels, groups};
+    const DType image = pick({DType::Int8, DType::UInt8});
+    call.operands.resize(kFirstImageOperand);
+    for (int terms = pick({1, 1, 2}); terms > 0; --terms)
+      add_term(depthwise ? channels : pick({1, 3, 8, 21, 64, 70}), image);
+    if (!depthwise) depth_ = divide_up(depth_, kQuad) * kQuad;
+    call.operands[kFilterOperand] =
+        add_buffer(DType::Int8, groups * divide_up(channels / groups, kPanel) * kPanel * depth_);
+    write_epilogue();
+    call.operands[kResultOperand] = add_buffer(call.epilogue.operands.back(), rows() * channels);
+    for (const int64_t* field : sizes_.fields()) call.parameters.emplace_back(*field);
+  }
+
+  Problem problem() const {
+    check_call(call);
+    return make_problem(call, buffers, {});
+  }
+
+  std::vector<std::byte> run(const IntegerInstructionSet& kernels, Processor& processor) const {
+    std::ranges::fill(result(), std::byte{0x55});
+    const auto step = integer_step(problem(), call.epilogue, kernels, processor);
+    step->run(addresses_, Workspace(step->workspace_size(), processor.pool.threads()));
+    return comparable_result();
+  }
+
+  std::vector<std::byte> expected() const {
+    const Problem p = problem();
+    std::vector<float> sums(rows() * p.channels);
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const uint32_t sum = sum_at(p, i / p.channels, i % p.channels);
+      std::memcpy(&sums[i], &sum, sizeof(sum));
+    }
+    Epilogue epilogue(call.epilogue, p, Isa::Baseline);
+    std::vector<float> scratch(epilogue.scratch_size());
+    epilogue.bind(addresses_);
+    epilogue.apply(sums.data(), {0, rows(), 0, p.channels}, scratch.data());
+    return comparable_result();
+  }
+
+  plan::CpuCall call;
+  std::vector<plan::Buffer> buffers;
+  bool has_only_stages = true;
+
+ private:
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+  int64_t rows() const { return sizes_.batch * sizes_.height * sizes_.width; }
+  std::span<std::byte> result() const {
+    return {addresses_.back(), static_cast<size_t>(rows() * sizes_.channels * size_of(buffers.back().type))};
+  }
+
+  // Which NaN an operation gives depends on the order of its operands.
+  std::vector<std::byte> comparable_result() const {
+    std::vector<std::byte> bytes(result().begin(), result().end());
+    for (size_t i = 0; i < bytes.size() && buffers.back().type == DType::Float32; i += sizeof(float)) {
+      if (std::isnan(read<float>(&bytes[i]))) write(&bytes[i], NAN);
+    }
+    return bytes;
+  }
+
+  plan::Address add_buffer(DType type, int64_t elements) {
+    buffers.push_back({.type = type, .shape = {elements}});
+    std::byte* data = addresses_.emplace_back(memory_.emplace_back(fenced(elements * size_of(type))).get());
+    std::generate_n(data, elements * size_of(type), [&] { return static_cast<std::byte>(random_()); });
+    for (int64_t i = 0; i < elements && type == DType::Float32; ++i) {
+      const float usual = static_cast<float>(random_() % 4001) / pick({1000.0F, 16.0F}) - 2;
+      write(data + i * sizeof(float), random_() % 50 != 0 ? usual : pick({NAN, INFINITY, -0.0F, 0.0F, -1e30F}));
+    }
+    return {static_cast<int>(buffers.size()) - 1};
+  }
+
+  void add_term(int64_t channels, DType type) {
+    const bool pointwise = pick({0, 0, 1}) == 1;
+    const auto axis = [&](int64_t places, int64_t pitch) -> Problem::Axis {
+      if (pointwise) return {places, pitch, 1, 1, 1, 0};
+      return {places + pick({0, 3}), pitch, pick({1, 2, 3}), pick({1, 2}), pick({1, 1, 2}), pick({-1, 0, 1, 2})};
+    };
+    const Problem::Axis across = axis(sizes_.width, channels * sizes_.groups);
+    const Problem::Axis down = axis(sizes_.height, across.extent * across.pitch);
+    sizes_.terms.push_back({channels, down.extent * down.pitch, down, across});
+    call.operands.push_back(add_buffer(type, sizes_.batch * down.extent * down.pitch));
+    depth_ += down.taps * across.taps * (is_depthwise(static_cast<Kernel>(call.kernel)) ? 1 : channels);
+  }
+
+  ValueId load(DType type, std::array<int64_t, 4> strides) {
+    sizes_.operand_strides.push_back(strides);
+    call.operands.push_back(add_buffer(type, strides[3] == 0 ? 1 : sizes_.channels * (strides[2] == 0 ? 1 : rows())));
+    return builder_.load(builder_.add_operand(type), 0);
+  }
+  ValueId per_column(DType type = DType::Float32) { return load(type, {0, 0, 0, pick({0, 1})}); }
+  ValueId convert(Op op, DType type, ValueId x) { return builder_.apply(op, type, std::array{x}); }
+  ValueId to_float(ValueId x) { return convert(Op::Cast, DType::Float32, x); }
+
+  ValueId residual() {
+    const int64_t line = sizes_.width * sizes_.channels;
+    const DType type = pick({DType::Int8, DType::UInt8, DType::Float32});
+    ValueId x = to_float(load(type, {sizes_.height * line, line, sizes_.channels, 1}));
+    if (pick({0, 1}) == 1) x = builder_.apply(Op::Sub, x, to_float(load(type, {})));
+    return pick({0, 1}) == 1 ? builder_.apply(Op::Mul, x, per_column()) : x;
+  }
+
+  ValueId add_stage(ValueId x) {
+    switch (pick({0, 0, 0, 0, 1, 1, 2, 3, 4})) {
+      case 0: return builder_.apply(pick({Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Min, Op::Max}), x, per_column());
+      case 1: return builder_.apply(Op::Add, x, residual());
+      case 2: return convert(Op::Round, DType::Float32, x);
+      case 3: return to_float(convert(Op::Saturate, pick({DType::Int8, DType::UInt8}), x));
+      default: has_only_stages = false; return builder_.apply(Op::Mul, x, convert(Op::Tanh, DType::Float32, x));
+    }
+  }
+
+  void write_epilogue() {
+    ValueId x = builder_.load(builder_.add_operand(DType::Int32), 0);
+    const DType type = pick({DType::Int32, DType::Float32, DType::Int8, DType::UInt8, DType::Float8E4M3FN});
+    has_only_stages = type != DType::Float8E4M3FN;
+    if (pick({0, 0, 1}) == 1)
+      x = builder_.apply(pick({Op::Add, Op::Sub}), DType::Int32, std::array{x, per_column(DType::Int32)});
+    if (type != DType::Int32) {
+      x = builder_.apply(Op::Mul, to_float(x), builder_.real(0x1p-10));
+      for (int stages = pick({0, 1, 3, 6}); stages > 0; --stages) x = add_stage(x);
+    }
+    if (size_of(type) == 1) x = convert(Op::Saturate, type, x);
+    builder_.store(builder_.add_operand(type), 0, x);
+    call.epilogue = builder_.program();
+  }
+
+  uint32_t sum_at(const Problem& p, int64_t row, int64_t column) const {
+    const bool depthwise = is_depthwise(p.kernel);
+    const int64_t run = depthwise ? 1 : kQuad;
+    const int64_t columns = p.channels / p.groups;
+    const int64_t panel = column / columns * divide_up(columns, kPanel) + column % columns / kPanel;
+    const std::byte* weights =
+        p.address(kFilterOperand, addresses_) + panel * depth_ * kPanel + column % columns % kPanel * run;
+    uint32_t sum = 0;
+    int64_t k = 0;
+    for (int i = 0; i < std::ssize(p.terms); ++i) {
+      const auto& [channels, image_pitch, down, across] = p.terms[i];
+      const std::byte* image = p.address(kFirstImageOperand + i, addresses_) + row / p.width / p.height * image_pitch +
+                               (depthwise ? column : column / columns * channels);
+      for (int64_t tap = 0; tap < down.taps * across.taps; ++tap) {
+        const int64_t y = row / p.width % p.height * down.stride + tap / across.taps * down.dilation - down.pad_before;
+        const int64_t x = row % p.width * across.stride + tap % across.taps * across.dilation - across.pad_before;
+        for (int64_t c = 0; c < (depthwise ? 1 : channels); ++c, ++k) {
+          if (y < 0 || y >= down.extent || x < 0 || x >= across.extent) continue;
+          const std::byte level = image[y * down.pitch + x * across.pitch + c];
+          sum += (p.image_type == DType::Int8 ? static_cast<int8_t>(level) : static_cast<int>(level)) *
+                 static_cast<int8_t>(weights[k / run * run * kPanel + k % run]);
+        }
+      }
+    }
+    return sum;
+  }
+
+  std::mt19937 random_;
+  ProductSizes<int64_t> sizes_;
+  int64_t depth_ = 0;
+  loop::Builder builder_{Shape()};
+  std::vector<std::shared_ptr<std::byte>> memory_;
+  std::vector<std::byte*> addresses_;
+};
+
+TEST(IntegerKernels, GiveTheInterpretersBitsAndTouchNothingPastTheirOperands) {
+  Processor alone(1);
+  Processor several(3);
+  for (int seed = 0; seed < 600; ++seed) {
+    const RandomProduct product(seed);
+    const std::vector<std::byte> expected = product.expected();
+    for (const IntegerInstructionSet& kernels : instruction_sets()) {
+      ASSERT_TRUE(product.run(kernels, seed % 4 == 0 ? several : alone) == expected)
+          << kernels.name << ", seed " << seed << "\n"
+          << to_string(product.call.epilogue);
+    }
+    const Problem problem = product.problem();
+    EXPECT_EQ(IntegerEpilogue(product.call.epilogue, problem, kIntegerBaseline, Isa::Baseline).stays_in_registers(),
+              product.has_only_stages)
+        << to_string(product.call.epilogue);
+  }
+}
+
+TEST(IntegerKernels, RefuseMalformedCalls) {
+  using Product = RandomProduct;
+  const struct {
+    const char* message;
+    void (*damage)(Product&);
+  } cases[] = {
+      {"not a function of the sum", [](Product& p) { p.call.kernel = static_cast<int>(Kernel::Direct); }},
+      {"wrong number of", [](Product& p) { p.call.kernel = static_cast<int>(Kernel::IntegerMaxPool); }},
+      {"wrong type", [](Product& p) { p.buffers[p.call.operands[kFilterOperand].buffer].type = DType::UInt8; }},
+      {"wrong type", [](Product& p) { p.buffers[p.call.operands[kFirstImageOperand].buffer].type = DType::Bool; }},
+      {"wrong type", [](Product& p) { p.call.operands[kFirstImageOperand].buffer = -1; }},
+      {"outside a buffer", [](Product& p) { p.call.operands[kResultOperand].offset = 1; }},
+      {"outside a buffer", [](Product& p) { p.call.operands[kFilterOperand].offset = 1; }},
+      {"outside a buffer", [](Product& p) { p.call.operands[kFirstImageOperand].offset = 1; }},
+  };
+  for (int seed = 0; seed < 10; ++seed) {
+    for (const auto& c : cases) {
+      Product product(seed);
+      c.damage(product);
+      EXPECT_THAT([&] { product.problem(); }, ThrowsMessage<Error>(HasSubstr(c.message)));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace trivet::cpu
