@@ -1,4 +1,4 @@
-// Graph to graph. None reads or changes a weight's bytes: work on constants only adds nodes, which become recipes.
+// Graph to graph. None changes a weight's bytes: work on constants only adds nodes, which become recipes.
 #pragma once
 
 #include "graph/graph.h"
