@@ -4,12 +4,14 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "builder/calibrator.h"
 #include "builder/compile.h"
 #include "builder/layer_types.h"
+#include "builder/name_patterns.h"
 #include "builder/samples.h"
 #include "formats/calibration_cache.h"
 #include "passes/tensor_names.h"
@@ -19,10 +21,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Whether an input, an output or a layer's output is to be Int8.
+bool holds_a_float_as_int8(const network::Network& network, std::span<const network::TensorId> ports,
+                           const std::map<std::string, IoFormat>& formats, std::string_view noun) {
+  std::vector<std::string> names;
+  for (const network::TensorId id : ports) names.push_back(network.tensors[id].name);
+  const std::map<std::string, std::string> patterns = match_names(formats, names, noun, "a format");
+  return std::ranges::any_of(ports, [&](network::TensorId id) {
+    const network::Tensor& port = network.tensors[id];
+    const auto pattern = patterns.find(port.name);
+    return pattern != patterns.end() && formats.at(pattern->second).type == DType::Int8 &&
+           is_float(port.type.value_or(DType::Float32));
+  });
+}
+
+// Whether a float input, output or layer's output is to be Int8.
 bool asks_for_int8_tensors(const network::Network& network, const BuildOptions& options) {
-  const auto is_int8 = [](const auto& entry) { return entry.second.type == DType::Int8; };
-  return std::ranges::any_of(options.input_formats, is_int8) || std::ranges::any_of(options.output_formats, is_int8) ||
+  return holds_a_float_as_int8(network, network.inputs, options.input_formats, "input") ||
+         holds_a_float_as_int8(network, network.outputs, options.output_formats, "output") ||
          !LayerTypes(network, options).int8_tensors().empty();
 }
 
@@ -92,7 +107,7 @@ ActivationRanges::ActivationRanges(const network::Network& network, runtime::Dev
     if (quantizes && is_used) take_placeholders(tensors);
     return;
   }
-  if (quantizes) scales_ = plan::Scales::Calibrated;
+  if (quantizes && (is_used || options.portable)) scales_ = plan::Scales::Calibrated;
 }
 
 ActivationRanges::~ActivationRanges() = default;

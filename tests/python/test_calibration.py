@@ -285,6 +285,46 @@ def test_without_data_the_engine_is_marked(device, tmp_path, caplog):
     assert trivet.inspect(tmp_path / "engine")["has_placeholder_scales"]
 
 
+def test_a_portable_engine_keeps_its_scales_and_its_mark(nvrtc, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRIVET_CACHE_DIR", str(tmp_path))
+    x = {"x": normal(4, 16)}
+    for samples in None, [x]:
+        build(product(), None, target="sm_90", portable=True, calibration=samples).save(tmp_path / "engine")
+        loaded = trivet.load(tmp_path / "engine", "cpu")
+        assert loaded.has_placeholder_scales == (samples is None)
+        np.testing.assert_array_equal(loaded.run(x)["y"], build(product(), calibration=samples).run(x)["y"])
+
+
+def test_a_port_that_is_int8_in_the_model_needs_no_range(caplog):
+    model = parse("(int8[4] x) => (float[4] y) { y = Cast <to = 1> (x) }")
+    assert not build(model, precision="fp32", input_formats={"*": "int8"}).has_placeholder_scales
+    assert warnings(caplog) == []
+    assert build(model, precision="fp32", output_formats={"*": "int8"}).has_placeholder_scales
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float16[n, 16] x) => (float16[n, 16] y) { h = Cast <to = 10> (w) y = MatMul (x, h) }",
+        "(float[n, 16] x) => (float[n, 16] y, float[n, 16] x, float[16, 16] w) { y = MatMul (x, w) }",
+        """(float[n, 16] x) => (float[m, 16] y) {
+            s = ReduceMax <keepdims = 0> (x, one)  two = Constant <value_float = 2.0> ()  c = Less (s, two)
+            a = Compress <axis = 0> (x, c)  y = MatMul (a, w) }""",
+        """(float[n, 16] x) => (float[n, 16] y) {
+            s = ReduceMax <keepdims = 0> (x)  two = Constant <value_float = 2.0> ()  c = Less (s, two)
+            a = If (c) <then_branch = t () => (float[n, 16] p) { p = MatMul (x, w) },
+                        else_branch = e () => (float[n, 16] q) { q = Neg (x) }>
+            y = MatMul (a, w) }""",
+    ],
+    ids=["halves", "outputs that are not computed", "a size from data", "a branch"],
+)
+def test_odd_networks_calibrate(device, graph):
+    model = parse(graph, w=normal(16, 16), one=[1])
+    rows = normal(40, 16).astype("f2" if "float16" in graph else "f4")
+    y = build(model, device, calibration=[rows, *rows], calibration_method="minmax").run({"x": rows})["y"]
+    assert 1e-3 < relative_error(y.astype("f4"), onnxruntime_outputs(model, {"x": rows})["y"].astype("f4")) < 0.05
+
+
 def test_a_refit_rescales_the_weights_and_warns_of_the_activations(device, tmp_path, caplog):
     options = {"calibration_cache": tmp_path / "cache", "timing_cache": tmp_path / "timings"}
     engine = build(cnn(), device, calibration=IMAGES, **options)

@@ -66,6 +66,19 @@ def allocate_tensors(driver, batch=2, spare=0):
     return driver.allocate(batch * 16 * 12 * 12 * 4 + spare), driver.allocate(batch * 64 * 6 * 6 * 4 + spare)
 
 
+def test_calibration_runs_on_the_gpu_and_times_nothing(driver, tmp_path):
+    with pytest.raises(trivet.Error, match="the timing cache lacks"):
+        build(
+            network(),
+            precision="int8",
+            shapes=SHAPES,
+            calibration=[images(3)],
+            calibration_cache=tmp_path / "cache",
+            error_on_timing_cache_miss=True,
+        )
+    assert (tmp_path / "cache").read_text().splitlines()[1:] == ["x: 00000000", "y: 00000000"]
+
+
 def test_the_default_device_is_the_gpu(driver, caplog):
     with caplog.at_level(logging.INFO, logger="trivet"):
         assert trivet.default_device() == "cuda"

@@ -1,0 +1,121 @@
+"""The trivet command's flags for precisions, types and calibration."""
+
+import numpy as np
+import pytest
+
+import trivet
+from command_helpers import Command, copies, dense
+from onnx_helpers import normal
+
+SAMPLES = normal(300, 4)
+BUILD = ["--onnx=m.onnx", "--shapes=x:2x4", "--skipInference"]
+
+
+@pytest.fixture
+def command(trivet_command, tmp_path):
+    command = Command(trivet_command, tmp_path)
+    model = dense()[0]
+    model.graph.node[0].name = "dense:0"
+    command.write("m.onnx", model)
+    np.save(tmp_path / "x.npy", SAMPLES)
+    return command
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--bf16", {"precision": "bf16"}),
+        ("--bf16 --fp16", {"precision": "fp16"}),
+        ("--int8", {"precision": "int8"}),
+        ("--fp8 --noTF32 --calibData=x.npy", {"precision": ["fp8", "fp32"], "calibration": SAMPLES}),
+        ("--best --tensorRanges=x:1.5", {"precision": ["int8", "fp16"], "tensor_ranges": {"x": 1.5}}),
+        (
+            "--int8 --calibData=x.npy --calibPercentile=90",
+            {
+                "precision": "int8",
+                "calibration": SAMPLES,
+                "calibration_percentile": 90,
+            },
+        ),
+        ("--stronglyTyped --noTF32", {"precision": "fp32", "strongly_typed": True}),
+        (
+            "--int8 --layerPrecisions=dense:0:fp32 --layerOutputTypes=*:fp16 --precisionConstraints=obey",
+            {
+                "precision": "int8",
+                "layer_precisions": {"dense:0": "fp32"},
+                "layer_output_types": {"*": np.float16},
+                "precision_constraints": "obey",
+            },
+        ),
+        (
+            "--inputIOFormats=fp16:chw --outputIOFormats=fp16:hwc8+chw",
+            {"input_formats": {"x": "fp16:chw"}, "output_formats": {"y": "float16"}},
+        ),
+    ],
+)
+def test_flags_mean_what_the_apis_arguments_do(command, device, flags, options):
+    # A portable engine holds its options too, even those that this device has no use for.
+    command.passes(*BUILD, f"--device={device}", "--portable", "--timingCacheFile=t", "--saveEngine=a", *flags.split())
+    shared = {"device": device, "shapes": {"x": (2, 4)}, "portable": True, "timing_cache": command.folder / "t"}
+    trivet.compile(command.read("m.onnx"), **shared, **options).save(command.folder / "b")
+    assert command.read("a") == command.read("b")
+
+
+def test_a_cache_is_written_and_then_read(command):
+    flags = [*BUILD, "--int8", "--calib=m.cache"]
+    first = command.passes(*flags, "--calibData=x.npy", "--calibMethod=minmax", "--saveEngine=a")
+    second = command.passes(*flags, "--saveEngine=b")
+    assert "Calibrated on 150 batches, by min-max" in first.stdout
+    assert "Read the ranges from m.cache" in second.stdout
+    assert first.stderr == second.stderr == ""
+    assert command.read("m.cache").startswith(b"TRT-101600-MinMaxCalibration\nx: ")
+    assert command.read("a") == command.read("b")
+    assert "Scales: calibrated" in command.run("inspect", "a").stdout
+    assert "keeps the calibrated scales" in command.passes("refit", "a", "--onnx=m.onnx", "--saveEngine=c").stderr
+
+
+def test_int8_without_data_can_be_timed_and_is_marked(command, device):
+    built = command.passes("--onnx=m.onnx", "--shapes=x:2x4", f"--device={device}", "--int8", "--saveEngine=a")
+    assert "Throughput" in built.stdout
+    for text in (
+        built.stderr,
+        command.passes("--loadEngine=a", f"--device={device}").stderr,
+        command.run("inspect", "a").stdout,
+    ):
+        assert "results mean nothing" in text
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--int8 --fp8", "--fp8 cannot be used with --int8"),
+        ("--best --fp8", "--best"),
+        *((f"--stronglyTyped --{flag}", "--stronglyTyped") for flag in ("fp16", "bf16", "int8", "fp8", "best")),
+        ("--stronglyTyped --layerPrecisions=*:fp16", "strongly typed"),
+        ("--layerPrecisions=dense", "--layerPrecisions: expected name:value"),
+        ("--layerPrecisions=*:fp64", 'but got "fp64"'),
+        ("--layerOutputTypes=*:fp16+", "--layerOutputTypes: expected one of"),
+        ("--precisionConstraints=must", "none, prefer, obey"),
+        ("--inputIOFormats=fp16", "expected type:format"),
+        ("--inputIOFormats=fp16:dla_linear", 'but got "dla_linear"'),
+        ("--outputIOFormats=fp16:chw,fp16:chw", 'has 2 entries, but the model\'s outputs are "y"'),
+        ("--maxError=small", "--maxError: expected a number"),
+        ("--int8 --calibMethod=mse", "entropy, minmax, percentile"),
+        ("--int8 --calibData=x.npy --calibPercentile=0", "percentile is 0"),
+        ("--int8 --tensorRanges=z:1", "no such tensor"),
+        ("--int8 --calibData=m.onnx --calib=new.cache --saveEngine=a", "not an array"),
+        ("--int8 --calibData=x.npy --calib=m.onnx", "not a calibration cache"),
+        ("--int8 --calibData=x.npy --calib=a --saveEngine=a", "would destroy the calibration"),
+        ("--int8 --calib=absent", "absent: the calibration cache is missing"),
+    ],
+)
+def test_errors(command, flags, message):
+    assert message in command.fails(*BUILD, *flags.split())
+
+
+def test_io_formats_go_by_position(command):
+    command.write("m.onnx", copies({"b": ("float32", [2]), "a": ("float32", [2])}))
+    formats = ["--inputIOFormats=fp16:chw,fp32:chw", "--outputIOFormats=fp16:chw"]
+    command.passes("--onnx=m.onnx", *formats, "--saveEngine=e")
+    engine = trivet.load(command.folder / "e")
+    assert [port.dtype for port in engine.inputs + engine.outputs] == ["float16", "float32", "float16", "float16"]
