@@ -71,7 +71,7 @@ def test_it_describes_an_engine(device, tmp_path):
     assert info["memory"]["activations"] == [engine.activation_bytes(), engine.activation_bytes(profiles[1])]
     assert 4 * 64 * 64 < info["memory"]["weights"] < (tmp_path / "engine").stat().st_size
     assert (info["memory"]["kernels"] > 0) == (device == "cuda")
-    assert [(step["name"], step["tactic"]) for step in info["steps"]] == engine.steps
+    assert [(step["name"], step["tactic"], step["precision"]) for step in info["steps"]] == engine.steps
     assert {node for step in info["steps"] for node in step["nodes"]} == set("abcdefy")
     assert {step["precision"] for step in info["steps"]} == {"float32"}
 
