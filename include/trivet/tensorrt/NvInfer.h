@@ -1,0 +1,6 @@
+// TensorRT's interface, as Trivet offers it. docs/tensorrt.md lists the differences.
+#pragma once
+
+#include "NvInferBuilder.h"
+#include "NvInferLegacyDims.h"
+#include "NvInferRuntime.h"

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "NvInferCallbacks.h"
+#include "NvInferRuntimeBase.h"
