@@ -17,18 +17,19 @@ from bench.reference import onnxruntime_session, relative_error
 from examples.resnet import INPUT, OUTPUT, normalize, resnet_to_onnx
 
 
-def read_photos(archive: Path) -> NDArray[np.uint8]:
-    photos = []
+def read_photos(archive: Path) -> dict[str, NDArray[np.uint8]]:
+    """By their paths in the archive."""
+    photos = {}
     with tarfile.open(archive) as tar:
         for member in tar:
             if member.name.lower().endswith((".jpg", ".jpeg")) and (file := tar.extractfile(member)):
                 photo = Image.open(file).convert("RGB")
                 if photo.size != (224, 224):
                     raise ValueError(f"{archive}: {member.name} is {photo.width}x{photo.height}, not 224x224")
-                photos.append(np.asarray(photo))
+                photos[member.name] = np.asarray(photo)
     if not photos:
         raise ValueError(f"{archive} holds no JPEG files")
-    return np.stack(photos)
+    return photos
 
 
 def find_weights(source: str) -> str:
@@ -44,8 +45,12 @@ def classify(run: Callable[[dict[str, Any]], Any], photos: NDArray[np.uint8], ba
     return np.concatenate([run({INPUT: normalize(photos[start : start + batch])})[OUTPUT] for start in starts])
 
 
+def narrow_products(model: trivet.Model) -> int:
+    return sum(step.precision in ("int8", "uint8", "float8_e4m3fn") for step in model.steps)
+
+
 def compare(arguments: argparse.Namespace) -> None:
-    photos, batch = read_photos(arguments.photos), arguments.batch
+    photos, batch = np.stack(list(read_photos(arguments.photos).values())), arguments.batch
     network = resnet_to_onnx(load_file(find_weights(arguments.weights)), "batch").SerializeToString()
     session = onnxruntime_session(network)
     expected = classify(lambda inputs: {OUTPUT: session.run(None, inputs)[0]}, photos, batch)
@@ -69,7 +74,7 @@ def main() -> None:
         "--weights", default="timm/resnet18.a1_in1k", help="a timm ResNet: a .safetensors file or a Hugging Face name"
     )
     parser.add_argument("--device", help="cpu, cuda or a GPU's index; default: the GPU if there is one")
-    parser.add_argument("--precisions", nargs="+", choices=["fp16", "tf32", "fp32"], default=["fp16", "tf32"])
+    parser.add_argument("--precisions", nargs="+", choices=["fp16", "bf16", "tf32", "fp32"], default=["fp16", "tf32"])
     parser.add_argument("--batch", type=int, default=50)
     try:
         compare(parser.parse_args())

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 
 def onnxruntime_session(model: Path | bytes) -> Any:
-    """ONNX Runtime on the CPU, in FP32."""
-    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    """ONNX Runtime on the CPU, in the model's own types."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # Or its INT8 sums saturate without VNNI
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "builder/activation_ranges.h"
 #include "builder/compile.h"
+#include "builder/guard/accuracy_guard.h"
 #include "builder/samples.h"
 
 namespace trivet::builder {
@@ -68,6 +69,8 @@ plan::Plan build_plan(const network::Network& network, runtime::Device& device, 
     asked.precision = options.fallback;
   }
 
+  std::optional<AccuracyGuard> guard;
+  if (options.max_error) guard.emplace(network, device, asked, logger);
   ActivationRanges ranges(network, device, asked, logger);
   const Calibration& calibration = options.calibration;
   if (!ranges.is_wanted() && !takes_ranges(options.precision) &&
@@ -75,22 +78,25 @@ plan::Plan build_plan(const network::Network& network, runtime::Device& device, 
     log(logger, Severity::Warning, "Nothing is calibrated, as the precision is neither INT8 nor FP8.");
   }
   size_t batches = 0;
-  if (ranges.calibrates()) {
-    read_samples(network, profiles_of(network, asked), calibration, options.progress, "Calibrating",
-                 [&](const Batch& batch) {
+  if (ranges.calibrates() || guard) {
+    read_samples(network, profiles_of(network, asked), calibration, options.progress,
+                 ranges.calibrates() ? "Calibrating" : "Running the samples in FP32", [&](const Batch& batch) {
                    ranges.observe(batch);
+                   if (guard) guard->add_sample(batch);
                    log(logger, Severity::Verbose, "Ran batch {}, from {}", batches++, batch.source);
                  });
   }
 
-  const CalibrationMethod method = ranges.default_method();
   BuildOptions settled = asked;
   settled.calibration = {};
+  const bool method_is_open = guard && ranges.calibrates() && !calibration.method;
+  const CalibrationMethod method = method_is_open ? guard->choose_method(settled, ranges) : ranges.default_method();
   settled.tensor_ranges = ranges.by(method);
   if (ranges.calibrates()) report_calibration(method, batches, logger);
   ranges.write_cache(method);
 
-  plan::Plan plan = compile(network, device, settled, logger, {.timing_cache = timing_cache});
+  plan::Plan plan = guard ? guard->build(settled, timing_cache)
+                          : compile(network, device, settled, logger, {.timing_cache = timing_cache});
   plan.scales = ranges.scales();
   return plan;
 }

@@ -21,4 +21,7 @@ struct QuantizationPlan {
 
 QuantizationPlan plan_quantization(const graph::Graph& graph, const Precisions& precisions);
 
+// What is left of `x`, in FP32, after it has been quantised.
+graph::Value rounded_to(graph::Value x, const Grid& grid);
+
 }  // namespace trivet::passes

@@ -107,6 +107,8 @@ void report_missing_ranges(std::span<const Value> products, const Logger& logger
 
 }  // namespace
 
+Value rounded_to(Value x, const Grid& grid) { return dequantized(on_grid(x, grid), DType::Float32); }
+
 void quantize(graph::Graph& graph, const Precisions& precisions, const Logger& logger) {
   const QuantizationPlan plan = plan_quantization(graph, precisions);
   report_missing_ranges(plan.without_range, logger);
