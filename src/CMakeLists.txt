@@ -13,7 +13,7 @@ trivet_add_library(trivet_runtime_objects OBJECT ${sources})
 set(runtime $<TARGET_OBJECTS:trivet_runtime_objects>)
 
 # Loads, refits and runs engines.
-trivet_add_library(trivet_lean_objects OBJECT api/lean/rebuild.cpp)
+trivet_add_library(trivet_lean_objects OBJECT api/lean/plugins.cpp api/lean/rebuild.cpp)
 trivet_add_library(trivet_runtime STATIC ${runtime} $<TARGET_OBJECTS:trivet_lean_objects>)
 trivet_add_library(trivet_runtime_shared SHARED ${runtime} $<TARGET_OBJECTS:trivet_lean_objects>)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/lean/exports.map)

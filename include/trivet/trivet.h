@@ -6,6 +6,7 @@
 #include "trivet/engine.h"
 #include "trivet/inspect.h"
 #include "trivet/operators.h"
+#include "trivet/plugins.h"
 #include "trivet/refitter.h"
 #include "trivet/timing_cache.h"
 #include "trivet/version.h"

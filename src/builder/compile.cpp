@@ -84,6 +84,14 @@ void try_checks_of_constants(const graph::Graph& graph) {
   }
 }
 
+void refuse_plugins(const graph::Graph& graph) {
+  for (const graph::Value node : graph.live_nodes()) {
+    if (!node->is<graph::Plugin>()) continue;
+    fail("node \"{}\" is a plugin, whose code is for one kind of device, so the engine cannot be portable",
+         join(node->origins, " + "));
+  }
+}
+
 // A GPU that loads the engine must have this much, and not all that the one it was built for has.
 int most_shared_bytes(const plan::Plan& plan) {
   int most = 0;
@@ -103,6 +111,7 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   const bool gpu = target.kind == DeviceKind::Cuda;
   std::vector<Profile> profiles = profiles_of(network, options);
   const std::unique_ptr<graph::Graph> graph = expanded(network, profiles);
+  if (options.portable) refuse_plugins(*graph);
   LayerTypes layers(network, options);
   layers.round_outputs(*graph);
   apply_formats(network, options, *graph, profiles);

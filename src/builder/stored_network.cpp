@@ -26,7 +26,7 @@ auto fields(Is<Array> auto& array) {
 }
 auto fields(Is<BodyId> auto& body) { return std::tie(body.index); }
 auto fields(Is<Node> auto& node) {
-  auto& [kind, version, name, attributes, inputs, outputs, expander, refusal] = node;
+  auto& [kind, version, name, attributes, inputs, outputs, expander, refusal, plugin] = node;
   return std::tie(kind, version, name, attributes, inputs, outputs, refusal);
 }
 auto fields(Is<Body> auto& body) {
@@ -49,7 +49,6 @@ namespace trivet {
 
 static bool is_known(Precision precision) { return precision <= Precision::FP8; }
 static bool is_known(PrecisionConstraints constraints) { return constraints <= PrecisionConstraints::Obey; }
-static bool is_known(TensorFormat format) { return format <= TensorFormat::DHWC; }
 
 static auto fields(plan::Is<IoFormat> auto& io) {
   auto& [type, format] = io;

@@ -50,6 +50,12 @@ bool agree(std::span<const float> wanted, std::span<const float> found, const lo
   return count_misses(wanted, found, coarse ? 1e-2 : 2e-3) <= (quantizes ? kMostTies : 0);
 }
 
+// A user's code may not survive random data.
+Actions without_plugins(Actions actions) {
+  std::erase_if(actions, [](const plan::Action* action) { return std::holds_alternative<plan::PluginCall>(*action); });
+  return actions;
+}
+
 }  // namespace
 
 plan::LoopCall sampling_loop(const plan::LoopCall& reference, std::span<const int64_t> symbols,
@@ -154,7 +160,7 @@ double Trial::time(runtime::Sequence& sequence, int runs) {
 }
 
 std::unique_ptr<runtime::Sequence> Trial::warm_up(const Actions& actions) {
-  std::unique_ptr<runtime::Sequence> sequence = module_->prepare(actions, symbols_);
+  std::unique_ptr<runtime::Sequence> sequence = module_->prepare(without_plugins(actions), symbols_);
   sequence->run(addresses_, stream_.get());
   return sequence;
 }

@@ -8,7 +8,7 @@ namespace trivet::graph {
 namespace {
 
 bool is_constant(const Node& node) {
-  return !node.is<Input, RunNumber, Irregular, ReadSizes, If, Loop, Parameter, Result>() &&
+  return !node.is<Input, RunNumber, Irregular, Plugin, ReadSizes, If, Loop, Parameter, Result>() &&
          std::all_of(node.inputs.begin(), node.inputs.end(), [](Value input) { return input->constant; }) &&
          symbols_of(node).empty();
 }

@@ -121,6 +121,13 @@ struct Irregular {
   loop::Op function = loop::Op::Add;
 };
 
+// A user's own code; see graph/plugin.h. It has Results, and no elements of its own.
+struct PluginUse;
+struct Plugin {
+  int number;  // No two are equal, since nothing says what they do.
+  std::shared_ptr<const PluginUse> use;
+};
+
 // Control; see graph/control.h. The first three are events of their scope, and have no elements of their own.
 
 // Gives each element of an Int64 tensor to a symbol, from this one on.
@@ -147,14 +154,14 @@ struct Parameter {
   int scope;
   int index;
 };
-// Of the If or the Loop that is its input.
+// Of the If, the Loop or the Plugin that is its input.
 struct Result {
   int index;
 };
 
 using Op = std::variant<Input, Weight, Literal, Sizes, RunNumber, Iota, Map, Reshape, Permute, Broadcast, Slice, Pad,
-                        Window, Concat, Gather, Reduce, MatMul, Conv, Pool, Softmax, Irregular, ReadSizes, If, Loop,
-                        Parameter, Result>;
+                        Window, Concat, Gather, Reduce, MatMul, Conv, Pool, Softmax, Irregular, Plugin, ReadSizes, If,
+                        Loop, Parameter, Result>;
 
 class Graph;
 struct Node;

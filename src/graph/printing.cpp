@@ -54,6 +54,7 @@ std::string to_string(const Op& op) {
             return formatted("{} {}", kNames.at(static_cast<size_t>(irregular.kind)),
                              loop::name_of(irregular.function));
           },
+          [](const Plugin& plugin) { return formatted("Plugin {}", plugin.number); },
           [](const ReadSizes& read) { return formatted("ReadSizes {}", read.first_symbol); },
           [](const If& branch) { return formatted("If {} else {}", branch.scopes[0], branch.scopes[1]); },
           [](const Loop& repeat) { return formatted("Loop {}", repeat.scope); },

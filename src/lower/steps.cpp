@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "graph/assume.h"
+#include "graph/plugin.h"
 #include "lower/loop_emitter.h"
 
 namespace trivet::lower {
@@ -70,7 +72,8 @@ Steps::Steps(graph::Graph& graph, Backend& backend, bool optimizes, Lowered& low
 FusionRules Steps::fusion_rules() const {
   const auto kernel_inputs = [this](Value value) -> std::optional<std::vector<Value>> {
     if (const auto region = regions_.find(value); region != regions_.end()) return region->second.inputs;
-    const bool is_kernel = value->is<graph::Irregular, graph::RunNumber>() || is_tuned_pool(value);
+    const bool is_kernel = value->is<graph::Irregular, graph::RunNumber, graph::Plugin>() || is_plugin_result(value) ||
+                           is_tuned_pool(value);
     return is_kernel ? std::optional(value->inputs) : std::nullopt;
   };
   return {[this](Value value) { return value->constant || stored_.contains(value); }, kernel_inputs, optimizes_};
@@ -84,6 +87,7 @@ void Steps::compute(Value value) {
   if (const auto region = regions_.find(value); region != regions_.end())
     return add_region(value, region->second, output);
   if (const auto* irregular = value->as<graph::Irregular>()) return add_irregular(value, *irregular, output);
+  if (const auto* plugin = value->as<graph::Plugin>()) return add_plugin(value, *plugin->use);
   if (value->is<graph::RunNumber>()) return count_run(value);
   if (is_tuned_pool(value)) return add_pool(value);
 
@@ -355,6 +359,25 @@ void Steps::add_irregular(Value value, const graph::Irregular& op, const View* o
   next_step_ = step_for(std::span(&value, 1));
   backend_.add_irregular(op, inputs, result, *this);
   place(value, result);
+}
+
+void Steps::add_plugin(Value value, const graph::PluginUse& use) {
+  plan::Step step = step_for(std::span(&value, 1));
+  graph::ConfiguredPlugin plugin = within(formatted("node \"{}\"", step.name), [&] { return use.configure(graph_); });
+  plan::PluginCall& call = plugin.call;
+  for (size_t i = 0; i < call.inputs.size(); ++i) call.inputs[i].buffer = dense(value->inputs[i]).buffer;
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    const Value result = plugin_result(value, static_cast<int>(i));
+    const auto wanted = outputs_.find(result);
+    const bool is_output = wanted != outputs_.end() && graph_.current_scope == 0;
+    const View view = is_output ? wanted->second : allocate(result->type, result->shape);
+    call.outputs[i].buffer = view.buffer;
+    place(result, view);
+  }
+  if (plugin.workspace_bytes > 0) call.workspace = scratch(DType::UInt8, plugin.workspace_bytes);
+  step.variants = {{0, "plugin " + call.name, call}};
+  plan_.steps.push_back(std::move(step));
+  place(value, {});
 }
 
 // In two steps, since no loop may load what it stores.

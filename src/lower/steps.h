@@ -72,6 +72,7 @@ class Steps final : public StepBuilder {
   bool is_tuned_pool(graph::Value value) const;
   void add_pool(graph::Value value);
   void add_irregular(graph::Value value, const graph::Irregular& op, const View* output);
+  void add_plugin(graph::Value value, const graph::PluginUse& use);
   void count_run(graph::Value number);
 
   graph::Graph& graph_;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -13,6 +14,10 @@
 
 namespace trivet::graph {
 struct Node;
+}
+
+namespace trivet::plugins {
+class Source;
 }
 
 namespace trivet::network {
@@ -66,6 +71,7 @@ struct Node {
   std::vector<TensorId> inputs, outputs;
   Expander expander = nullptr;  // Null if its kind is unknown.
   std::string refusal;          // Why the front end already knows that it cannot be built, if it does.
+  std::shared_ptr<const plugins::Source> plugin;  // The user's code that it stands for, if any
 };
 
 // The nodes of a branch or a loop, which may also read the tensors round them. It belongs to one attribute.

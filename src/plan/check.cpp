@@ -155,7 +155,8 @@ class Checker {
     if (step.variants.empty()) fail("it has nothing to run");
     for (const Variant& variant : step.variants) {
       check_size(variant.guard);
-      if (std::holds_alternative<CudaCall>(variant.action) != (plan_.target.kind == DeviceKind::Cuda)) {
+      if (!std::holds_alternative<PluginCall>(variant.action) &&
+          std::holds_alternative<CudaCall>(variant.action) != (plan_.target.kind == DeviceKind::Cuda)) {
         fail("it is for another kind of device");
       }
       for (const BufferId id : buffers_of(variant.action)) {
@@ -193,6 +194,16 @@ class Checker {
                             [&](const TensorMap& map) { check_tensor_map(map); }},
                  argument);
     }
+  }
+
+  void check_call(const PluginCall& call) const {
+    if (call.name.empty() || call.outputs.empty()) fail("its plugin lacks a name or outputs");
+    for (const PluginOperand& input : call.inputs) check_sizes(input.shape);
+    for (const PluginOperand& output : call.outputs) {
+      check_sizes(output.shape);
+      if (!is_one_of(buffer(output.buffer).kind, {Activation, Output})) fail("it writes buffer {}", output.buffer);
+    }
+    if (call.workspace && buffer(*call.workspace).kind != Activation) fail("it writes buffer {}", *call.workspace);
   }
 
   // The driver reads these arrays by the rank alone. It checks their values itself.

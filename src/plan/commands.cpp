@@ -30,6 +30,8 @@ class SymbolLister {
   void add(const LoopCall& call) { add(call.program); }
   void add(const CpuCall& call) { add_all(call.operands, call.parameters, call.epilogue); }
   void add(const CudaCall& call) { add_all(call.blocks, call.arguments); }
+  void add(const PluginOperand& operand) { add(operand.shape); }
+  void add(const PluginCall& call) { add_all(call.inputs, call.outputs); }
   void add(const Variant& variant) { add_all(variant.guard, variant.action); }
 
   template <class T>

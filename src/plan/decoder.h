@@ -14,6 +14,7 @@ inline bool is_known(DType type) { return dtype_from_number(static_cast<int>(typ
 inline bool is_known(DeviceKind kind) { return kind <= DeviceKind::Cuda; }
 inline bool is_known(BufferKind kind) { return kind <= BufferKind::State; }
 inline bool is_known(loop::Op op) { return op <= loop::kLastOp; }
+inline bool is_known(TensorFormat format) { return format <= TensorFormat::DHWC; }
 inline bool is_known(Scales scales) { return scales <= Scales::Placeholders; }
 
 class Decoder {

@@ -51,6 +51,11 @@ auto fields(Is<CudaCall> auto& call) {
   return std::tie(call.kernel, call.blocks, call.threads, call.cluster, call.shared_bytes, call.arguments,
                   call.in_place);
 }
+auto fields(Is<PluginOperand> auto& operand) { return std::tie(operand.buffer, operand.shape, operand.format); }
+auto fields(Is<PluginCall> auto& call) {
+  return std::tie(call.name, call.version, call.name_space, call.interface, call.state, call.tactic, call.inputs,
+                  call.outputs, call.workspace);
+}
 auto fields(Is<Variant> auto& variant) { return std::tie(variant.guard, variant.tactic, variant.action); }
 // Its name follows, if it has no nodes.
 auto fields(Is<Step> auto& step) { return std::tie(step.nodes, step.variants, step.operand_type); }

@@ -13,6 +13,12 @@ std::vector<BufferId> buffers_of(const Action& action) {
     for (const Address& operand : cpu->operands) ids.push_back(operand.buffer);
     return ids;
   }
+  if (const auto* plugin = std::get_if<PluginCall>(&action)) {
+    for (const PluginOperand& operand : plugin->inputs) ids.push_back(operand.buffer);
+    for (const PluginOperand& operand : plugin->outputs) ids.push_back(operand.buffer);
+    if (plugin->workspace) ids.push_back(*plugin->workspace);
+    return ids;
+  }
   const auto& call = std::get<CudaCall>(action);
   for (const CudaArgument& argument : call.arguments) {
     if (const auto* address = std::get_if<Address>(&argument)) ids.push_back(address->buffer);

@@ -13,6 +13,11 @@
 #include "loop/program.h"
 #include "shape/shape.h"
 #include "trivet/device.h"
+#include "trivet/precision.h"
+
+namespace trivet::runtime {
+class Plugin;
+}
 
 namespace trivet::plan {
 
@@ -115,7 +120,25 @@ struct CudaCall {
   std::vector<InPlace> in_place;  // One at most
 };
 
-using Action = std::variant<LoopCall, CpuCall, CudaCall>;
+// A whole buffer, which holds a tensor of this shape from its start.
+struct PluginOperand {
+  BufferId buffer = 0;
+  Shape shape;
+  TensorFormat format = TensorFormat::Linear;
+};
+
+// Calls a user's own code, on either device; see runtime/plugin.h.
+struct PluginCall {
+  std::string name, version, name_space;  // Of what makes the plugin again
+  int interface = 0;                      // How it is called, and what `state` means; see tensorrt/plugins/adapters.h
+  Bytes state;
+  int tactic = 0;  // The plugin's own
+  std::vector<PluginOperand> inputs, outputs;
+  std::optional<BufferId> workspace;
+  std::shared_ptr<runtime::Plugin> built;  // Never saved. The one that a build leaves for its engine.
+};
+
+using Action = std::variant<LoopCall, CpuCall, CudaCall, PluginCall>;
 
 struct Variant {
   Dim guard;  // Applies where this is at least 0.

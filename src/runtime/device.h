@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -62,6 +63,10 @@ class Device {
   virtual void synchronize_all() = 0;
   virtual std::unique_ptr<Event> create_event() = 0;
 
+  // For code that finds the device by itself, as a plugin does: a GPU's context is current while `work` runs.
+  virtual void as_current(const std::function<void()>& work) { work(); }
+
+  // It leaves the plan's plugins alone, and cannot prepare their calls; see runtime/plugin_steps.h.
   virtual std::unique_ptr<Module> load(const plan::Plan& plan) = 0;
 };
 

@@ -40,6 +40,7 @@ Engine::Engine(plan::Plan plan, std::shared_ptr<Device> device)
     fail("{}. {}. An engine that is built with --portable loads on any device.", found->problem, found->remedy);
   }
   module_ = device_->load(plan_);
+  plugins_.load(plan_, device_);
   if (has_weights()) place_weights();
 }
 

@@ -8,6 +8,7 @@
 
 #include "plan/plan.h"
 #include "runtime/device.h"
+#include "runtime/plugin_steps.h"
 #include "runtime/repack.h"
 #include "runtime/script_layout.h"
 #include "trivet/engine.h"
@@ -25,6 +26,7 @@ class Engine {
   const plan::Plan& plan() const { return plan_; }
   Device& device() const { return *device_; }
   const Module& module() const { return *module_; }
+  const EnginePlugins& plugins() const { return plugins_; }
   const ScriptLayout& script_layout() const { return script_layout_; }
 
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
@@ -55,6 +57,7 @@ class Engine {
   std::shared_ptr<Device> device_;
   plan::Plan plan_;
   std::unique_ptr<Module> module_;
+  EnginePlugins plugins_;
   std::vector<TensorInfo> inputs_, outputs_;
   std::vector<Profile> profiles_;
   ScriptLayout script_layout_;

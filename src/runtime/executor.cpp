@@ -17,6 +17,7 @@ Executor::Executor(const Engine& engine)
       plan_(engine.plan()),
       layout_(engine.script_layout()),
       device_(engine.device()),
+      plugins_(engine.plugins()),
       slots_(layout_.slots),
       recent_(plan_.script.size()),
       addresses_(plan_.buffers.size()),
@@ -108,7 +109,7 @@ Executor::Prepared Executor::prepare(const Segment& segment, std::span<const int
   for (const int id : segment.symbols) result.values.push_back(symbols[id]);
   for (const BufferId id : segment.made) result.made_bytes.push_back(bytes_at(plan_.buffers[id], symbols));
   result.arena = lay_out_arena(lifetimes_of(plan_, actions, segment.local, symbols));
-  result.sequence = engine_.module().prepare(actions, symbols);
+  result.sequence = plugins_.prepare(engine_.module(), actions, symbols);
   return result;
 }
 

@@ -59,6 +59,7 @@ class Executor {
   const ScriptLayout& layout_;
   Device& device_;
 
+  ContextPlugins plugins_;
   Memory state_;
   Scratch arena_;
   std::vector<Scratch> slots_;

@@ -94,6 +94,11 @@ class CudaDevice final : public runtime::Device {
     return gpu_->is_capturing(stream);
   }
 
+  void as_current(const std::function<void()>& work) override {
+    const Gpu::Scope scope(*gpu_);
+    work();
+  }
+
   void synchronize_all() override {
     const Gpu::Scope scope(*gpu_);
     driver_.check(synchronize_context(driver_), "finish the queued work");

@@ -99,6 +99,7 @@ class CudaModule final : public runtime::Module {
     std::vector<int> shared_bytes(plan.kernels.size());
     for (const plan::Step& step : plan.steps) {
       for (const plan::Variant& variant : step.variants) {
+        if (std::holds_alternative<plan::PluginCall>(variant.action)) continue;
         const plan::CudaCall& call = as_kernel_call(variant.action);
         shared_bytes[call.kernel] = std::max(shared_bytes[call.kernel], call.shared_bytes);
       }
