@@ -1,6 +1,6 @@
 """Quantised models reach the 8-bit kernels, and mean what ONNX says.
 
-Scales are powers of two, so every float in a model is exact, and its one right answer is ONNX Runtime's unoptimised one.
+Scales are powers of two, so every float in a model is exact, and unoptimised ONNX Runtime has the one right answer.
 """
 
 import ml_dtypes
@@ -9,9 +9,9 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from onnx_helpers import assert_same, compile_exact, onnxruntime_outputs
 
 import trivet
+from onnx_helpers import assert_same, compile_exact, onnxruntime_outputs
 
 E4M3 = ml_dtypes.float8_e4m3fn
 ZERO_POINTS = [np.int8(0), np.int8(-128), np.int8(7), np.uint8(0), np.uint8(128), np.uint8(101)]
@@ -73,7 +73,7 @@ def check(writer, device, *outputs):
 
 
 def narrow_products(engine):
-    return [step for step in engine.steps if step.tactic != "loop" and "8" in step.precision]
+    return [step for step in engine.steps if step.tactic.startswith(("wgmma", "direct")) and "8" in step.precision]
 
 
 def residual_network(writer, zero_point):

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from onnx_helpers import normal, onnxruntime_outputs, parse, relative_error
 
 import trivet
+from onnx_helpers import normal, onnxruntime_outputs, parse, relative_error
 
 
 def true_ranges(model, inputs):
