@@ -2,3 +2,4 @@
 
 #include "NvInferCallbacks.h"
 #include "NvInferRuntimeBase.h"
+#include "NvInferRuntimePlugin.h"
