@@ -122,11 +122,8 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   passes::optimize(*graph, {precisions, optimizes, extras.before_precision}, logger);
   layers.check(*graph, logger);
 
-  const bool allows_tf32 =
-      (precisions.products < Precision::INT8 ? precisions.products : precisions.fallback) != Precision::FP32;
   const std::unique_ptr<lower::Backend> backend =
-      gpu ? cuda::make_backend({target, graph->symbols, allows_tf32, precisions}, device.pool(), logger)
-          : cpu::make_backend();
+      gpu ? cuda::make_backend({target, graph->symbols, precisions}, device.pool(), logger) : cpu::make_backend();
   lower::Lowered lowered = lower::lower(*graph, *backend, optimizes);
   plan::Plan& plan = lowered.plan;
   plan.target = target;

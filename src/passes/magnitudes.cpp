@@ -4,8 +4,10 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "base/dtype.h"
+#include "graph/assume.h"
 #include "graph/indexing.h"
 #include "passes/biased_product.h"
 #include "passes/quantized_values.h"
@@ -59,6 +61,12 @@ bool is_inverse(Value value) {
 
 }  // namespace
 
+bool assume_bound_fits(Value clamp, Value bound) {
+  constexpr double kAny = std::numeric_limits<double>::infinity();
+  return is_function(clamp, Op::Max) ? assume_within(bound, -kAny, kLargestHalf)
+                                     : assume_within(bound, -kLargestHalf, kAny);
+}
+
 Magnitudes::Magnitudes(const graph::Graph& graph, std::span<const Value> order) : estimates_(graph.node_count()) {
   for (const Value node : order) {
     if (node->constant) continue;
@@ -96,7 +104,12 @@ Magnitudes::Estimate Magnitudes::estimate(Value node) {
   if (const auto* map = node->as<graph::Map>()) return of_function(node, map->function);
   if (node->is<graph::Conv, graph::MatMul>()) return of_product(node);
   if (node->is<graph::Concat, graph::Pad>()) return {widest_of(node, node->inputs)};
-  if (node->is<graph::Gather>() && node->inputs[0]->constant) return {};
+  if (node->is<graph::Gather>() && node->inputs[0]->constant) {
+    Value table = node->inputs[0];
+    while (is_view(table)) table = table->inputs[0];
+    // One that is dequantised is not worth computing for this.
+    return {table->inputs.empty() ? widest_of(node, std::span(&table, 1)) : 1};
+  }
   Estimate first = estimates_[node->inputs[0]->id];
   if (is_view(node) || node->is<graph::Gather>()) return first;
   if (!node->is<graph::Reduce, graph::Pool>()) return {};
@@ -120,12 +133,18 @@ Magnitudes::Estimate Magnitudes::of_function(Value node, Op function) {
     case Op::Add:
     case Op::Sub: return {widest_of(node, node->inputs), estimates_[x->id].kind};
     case Op::Min:
-    case Op::Max:
-      // A bound of 3.4e38 means that there is none.
-      return {std::max(x->constant ? 0 : estimates_[x->id].size,
-                       node->inputs[1]->constant ? 0 : estimates_[node->inputs[1]->id].size)};
+    case Op::Max: return of_clamp(node);
     default: return {};
   }
+}
+
+// An upper bound of 3.4e38 means that there is none, but a lower one does not fit.
+Magnitudes::Estimate Magnitudes::of_clamp(Value node) {
+  std::vector<Value> inputs = node->inputs;
+  std::erase_if(inputs, [&](Value input) {
+    return input->constant && (extent_of(input).largest <= kLargestHalf || assume_bound_fits(node, input));
+  });
+  return {widest_of(node, inputs)};
 }
 
 Magnitudes::Estimate Magnitudes::of_scaling(Value node, bool divides) {

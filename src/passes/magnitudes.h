@@ -12,6 +12,9 @@ namespace trivet::passes {
 inline constexpr double kLargestHalf = 65504;
 inline constexpr double kLeastNormalHalf = 0x1p-14;
 
+// Whether a constant operand of a Min or a Max cannot push the result out of FP16; see graph/assume.h.
+bool assume_bound_fits(graph::Value clamp, graph::Value bound);
+
 // What it learns of weights may only make a build more careful. To rely on a weight's range, assume it.
 class Magnitudes {
  public:
@@ -41,6 +44,7 @@ class Magnitudes {
 
   Estimate estimate(graph::Value node);
   Estimate of_function(graph::Value node, loop::Op function);
+  Estimate of_clamp(graph::Value node);
   Estimate of_scaling(graph::Value node, bool divides);
   Estimate of_product(graph::Value node);
   double widest_of(graph::Value node, std::span<const graph::Value> inputs);

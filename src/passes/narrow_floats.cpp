@@ -19,9 +19,6 @@ namespace {
 using graph::Value;
 using loop::Op;
 
-// A product this shallow gains nothing from 16 bits. Grids of coordinates and rotary angles are made by such.
-constexpr int64_t kShallow = 4;
-
 bool is_short(DType type) { return type == DType::Float16 || type == DType::BFloat16; }
 bool is_short(Precision precision) { return precision == Precision::FP16 || precision == Precision::BF16; }
 bool is_plain_float(DType type) { return type == DType::Float32 || is_short(type); }
@@ -32,10 +29,22 @@ DType type_of(Precision precision) {
                                         : DType::Float32;
 }
 
+// Such a product gains nothing from tensor cores. Grids of coordinates and rotary angles are made by such.
+bool is_shallow(Value product) {
+  constexpr int64_t kMostTerms = 4;
+  return depth_of(product) > 0 && depth_of(product) <= kMostTerms;
+}
+
+Precision usual_float(const Precisions& precisions) {
+  return precisions.products < Precision::INT8 ? precisions.products : precisions.fallback;
+}
+
 bool is_float_product(Value node) {
   return node->is<graph::Conv, graph::MatMul>() && !node->constant && is_plain_float(node->inputs[0]->type) &&
          is_plain_float(node->type);
 }
+
+bool is_control(Value node) { return node->is<graph::ReadSizes, graph::If, graph::Loop, graph::Result>(); }
 
 bool is_widening(Value value) {
   return is_function(value, Op::Cast) && value->type == DType::Float32 && is_short(value->inputs[0]->type);
@@ -84,7 +93,7 @@ class Narrower {
     const std::optional<Precision> asked = layer_precision(product, precisions_);
     if (asked && *asked < Precision::INT8) return type_of(*asked);
     if (is_short(product->type)) return product->type;
-    return type_of(precisions_.products < Precision::INT8 ? precisions_.products : precisions_.fallback);
+    return type_of(usual_float(precisions_));
   }
 
   void choose_operand_types() {
@@ -97,7 +106,8 @@ class Narrower {
       const auto has_product = [&](const std::string& layer) { return product_layers.contains(layer); };
       if (is_float_product(node)) {
         operand_types_[node->id] = asked_type(node);
-      } else if (asked && is_short(*asked) && !node->constant && std::ranges::none_of(node->origins, has_product)) {
+      } else if (asked && is_short(*asked) && !node->constant && !is_control(node) &&
+                 std::ranges::none_of(node->origins, has_product)) {
         operand_types_[node->id] = type_of(*asked);
       }
     }
@@ -156,8 +166,7 @@ class Narrower {
 
   Need need_of_operands(Value product) {
     std::optional<DType>& type = operand_types_[product->id];
-    const int64_t depth = depth_of(product);
-    if (needs_[product->id] == Need::Position && depth > 0 && depth <= kShallow && product->type == DType::Float32) {
+    if (needs_[product->id] == Need::Position && is_shallow(product) && product->type == DType::Float32) {
       type = DType::Float32;
       return Need::Position;
     }
@@ -210,21 +219,25 @@ class Narrower {
 
   // Of a node whose result would be FP16.
   bool constants_fit(Value node) {
-    const bool bounds = is_function(node, Op::Min) || is_function(node, Op::Max);
-    for (const Value input : node->inputs) {
-      if (!input->constant || !is_plain_float(input->type) || input->type == DType::Float16) continue;
-      const bool is_lone = element_count(input->shape) == 1;
-      if (is_lone && must_not_vanish_[node->id] && (is_function(node, Op::Add) || is_function(node, Op::Max))) {
-        if (assume_within(input, kLeastNormalHalf, kLargestHalf)) continue;
-        const double epsilon = magnitudes_ ? magnitudes_->extent_of(input).largest : 0;
-        if (epsilon > 0 && epsilon < kLeastNormalHalf) unfit_.push_back(node);
-        return false;
-      }
-      if (magnitudes_ && !bounds && !magnitudes_->extent_of(input).finite) return false;
-      const bool is_divisor = is_lone && is_function(node, Op::Div) && input == node->inputs[1];
-      if (is_divisor && assume_within(input, 1 / kLargestHalf, kLargestHalf)) continue;
-      if (!bounds) assume_sources_fit(input);
+    return std::ranges::all_of(node->inputs, [&](Value input) {
+      return !input->constant || !is_plain_float(input->type) || input->type == DType::Float16 || fits(node, input);
+    });
+  }
+
+  // Whatever is too large has been found already. This looks for what would vanish, and notes what a refit must keep.
+  bool fits(Value node, Value constant) {
+    const Magnitudes::Extent extent = magnitudes_ ? magnitudes_->extent_of(constant) : Magnitudes::Extent();
+    const bool is_lone = element_count(constant->shape) == 1;
+    if (is_lone && must_not_vanish_[node->id] && (is_function(node, Op::Add) || is_function(node, Op::Max))) {
+      if (extent.largest > 0 && extent.largest < kLeastNormalHalf) unfit_.push_back(node);
+      return assume_within(constant, kLeastNormalHalf, kLargestHalf);
     }
+    if (is_function(node, Op::Min) || is_function(node, Op::Max)) {
+      return assume_bound_fits(node, constant) || (extent.finite && extent.largest <= kLargestHalf);
+    }
+    if (!extent.finite) return false;
+    const bool is_divisor = is_lone && is_function(node, Op::Div) && constant == node->inputs[1];
+    if (!is_divisor || !assume_within(constant, 1 / kLargestHalf, kLargestHalf)) assume_sources_fit(constant);
     return true;
   }
 
@@ -254,10 +267,17 @@ class Narrower {
 }  // namespace
 
 void narrow_floats(graph::Graph& graph, const Precisions& precisions, const Logger& logger) {
-  const Precision usual = precisions.products < Precision::INT8 ? precisions.products : precisions.fallback;
-  if (is_short(usual) || !precisions.layers.empty() || !precisions.layer_outputs.empty()) {
+  if (is_short(usual_float(precisions)) || !precisions.layers.empty() || !precisions.layer_outputs.empty()) {
     Narrower(graph, precisions).run(logger);
   }
+}
+
+bool allows_tf32(Value product, const Precisions& precisions) {
+  const std::optional<Precision> named = layer_precision(product, precisions);
+  const Precision asked = named && *named < Precision::INT8 ? *named : usual_float(precisions);
+  if (!is_short(asked)) return asked == Precision::TF32;
+  // It could not have 16 bits. TF32 has the range, but no more digits.
+  return precisions.products != Precision::FP32 && precisions.fallback != Precision::FP32 && !is_shallow(product);
 }
 
 }  // namespace trivet::passes

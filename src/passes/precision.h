@@ -52,6 +52,9 @@ void quantize(graph::Graph& graph, const Precisions& precisions, const Logger& l
 // Gives the other products FP16 or BF16 operands where those are asked for, and layers their types.
 void narrow_floats(graph::Graph& graph, const Precisions& precisions, const Logger& logger);
 
+// Whether a product that was left with FP32 operands may round them to TF32.
+bool allows_tf32(graph::Value product, const Precisions& precisions);
+
 // Makes products of 8-bit operands from those of dequantised or centred ones, and keeps pools and movement in 8 bits.
 void use_narrow_products(graph::Graph& graph, const NarrowKernels& kernels);
 

@@ -125,13 +125,27 @@ def test_a_rebuild_rests_on_no_stand_in(moved, stripped):
 
 
 def test_a_stripped_rebuild_leaves_wide_what_did_not_fit(moved):
-    model = plain(v=with_outlier(1e6), scale=np.float32([1] * 16), w=with_outlier(1e6))
-    model.graph.node.insert(0, parse("(float[8, 16] x) => (float[8, 16] z) { [fits] z = MatMul (x, u) }").graph.node[0])
-    model.graph.initializer.extend(parse("() => () {}", u=normal(16, 16)).graph.initializer)
-    model.graph.node[1].input[0] = "z"
+    graph = "(float[8, 16] x) => (float[8, 16] y) { [fits] a = MatMul (x, v)  [does_not] y = MatMul (a, w) }"
+    model = parse(graph, v=normal(16, 16), w=with_outlier(1e6))
     engine = moved(model, strip_weights=True, **HALF)
-    assert precisions_of(engine)["fits"] == "float16"
-    assert precisions_of(engine)["plain"] != "float16"
+    assert (precisions_of(engine)["fits"], precisions_of(engine)["does_not"]) == ("float16", "float32")
+    engine.refit(model.SerializeToString())
+    assert_computes(engine, model)
+
+
+def test_a_cached_rebuild_is_not_used_for_weights_that_break_it(device, nvrtc, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRIVET_CACHE_DIR", str(tmp_path))
+    options = {"portable": True, "precision": "int8", "tensor_ranges": {"x": 4, "r": 16}}
+    graph = "(float[8, 16] x) => (float[8, 16] y) { r = Max (x, bound)  y = MatMul (r, w) }"
+    # That GPU has no INT8, so the original assumes nothing of the bound, and a refit may make it negative.
+    original = trivet.compile(
+        parse(graph, bound=np.float32(0), w=normal(16, 16)).SerializeToString(), target="sm_80", **options
+    )
+    for bound in np.float32([0, -9]):
+        original.refit({"bound": bound})
+        original.save(tmp_path / "engine")
+        engine = trivet.load(tmp_path / "engine", device)
+        assert relative_error(engine.run(INPUTS)["y"], np.maximum(INPUTS["x"], bound) @ normal(16, 16)) < 0.08
 
 
 def test_a_rebuild_keeps_the_types_that_were_asked_for(moved):

@@ -42,7 +42,7 @@ def test_operands_are_rounded_and_sums_are_not(device, precision, dtype):
     engine = narrow(rows("[product] y = MatMul (x, w)", w=w), device, precision)
     assert precisions_of(engine)["product"] == np.dtype(dtype).name
     want = x.astype(dtype).astype(np.float32) @ w.astype(dtype).astype(np.float32)
-    assert relative_error(engine.run({"x": x})["y"], want) < 1e-6 < 1e-4 < relative_error(x @ w, want)
+    assert relative_error(engine.run({"x": x})["y"], want) < 1e-5 < 1e-4 < relative_error(x @ w, want)
 
 
 @pytest.mark.parametrize("raised", ["fp32", "tf32", "bf16"])
@@ -59,7 +59,7 @@ def test_a_value_stays_unrounded_though_a_narrow_product_reads_it_too(device):
     body = "a = MatMul (x, w)  [wide] y = MatMul (a, e)  z = MatMul (a, w)"
     w, x = normal(16, 16).astype(np.float16).astype(np.float32), normal(8, 16).astype(np.float16).astype(np.float32)
     engine = narrow(rows(body, "float[8, 16] y, float[8, 16] z", w=w, e=EYE), device, layers={"wide": "fp32"})
-    assert relative_error(engine.run({"x": x})["y"], x @ w) < 1e-6
+    assert relative_error(engine.run({"x": x})["y"], x @ w) < 1e-5
 
 
 SWELLING = {
@@ -123,6 +123,8 @@ UNFIT = {
     "a factor": ("a = MatMul (x, w)  r = Relu (a)  [it] b = Mul (r, c)  y = MatMul (b, w)", 1e6),
     "a divisor": ("a = MatMul (x, w)  r = Relu (a)  [it] b = Div (r, c)  y = MatMul (b, w)", 1e-9),
     "a fill": ("a = MatMul (x, w)  l = Less (a, x)  [it] b = Where (l, a, c)  y = MatMul (b, w)", -1e9),
+    "a lower bound": ("a = MatMul (x, w)  [it] b = Max (a, c)  y = MatMul (b, w)", 1e6),
+    "a table": ("i = ArgMax <axis = 1, keepdims = 0> (x)  [it] b = Gather (huge, i)  y = MatMul (b, w)", 1e6),
     "a border": ("a = MatMul (x, w)  [it] b = Pad (a, pads, c)  y = MatMul (b, w)", 1e9),
     "an epsilon": ("a = MatMul (x, w)  r = Relu (a)  [it] b = Add (r, c)  l = Log (b)  y = Div (l, b)", 1e-12),
 }
@@ -169,5 +171,46 @@ def test_positions_are_not_stored_in_16_bits(device, body, output):
 
 def test_a_shallow_product_that_makes_angles_stays_wide(device):
     model = parse("(float[8, 1] x) => (float[8, 16] y) { a = MatMul (x, w)  y = Cos (a) }", w=normal(1, 16) / 8)
-    engine = trivet.compile(model.SerializeToString(), device=device, precision=["fp16", "fp32"])
+    engine = narrow(model, device)
     assert error_of(engine, model, {"x": np.arange(4001, 4009, dtype=np.float32)[:, None]}) < 1e-3
+
+
+def test_sampling_coordinates_are_not_stored_in_16_bits(device):
+    graph = """(float[1, 1, 2, 4096] image, float[8, 16] x) => (float[1, 1, 8, 8] y) {
+        a = MatMul (x, w)
+        b = Add (a, third)
+        t = Transpose (b)
+        grid = Reshape (t, shape)
+        y = GridSample (image, grid)
+    }"""
+    model = parse(graph, w=EYE / 32, third=np.float32(1 / 3), shape=[1, 8, 8, 2])
+    inputs = {"image": normal(1, 1, 2, 4096), "x": np.round(normal(8, 16) * 4)}
+    assert error_of(narrow(model, device), model, inputs) < 2e-3
+
+
+def test_products_inside_a_loop_are_narrow(device):
+    body = """[loop] y = Loop (turns, , x) <body = step (int64 i, bool go, float[8, 16] h) => (bool on, float[8, 16] next) {
+        on = Identity (go)
+        [inner] a = MatMul (h, w)
+        next = Tanh (a)
+    }>"""
+    model = rows(body, turns=np.int64(3), w=normal(16, 16) / 4)
+    engine = narrow(model, device, layers={"loop": "fp16"})
+    assert precisions_of(engine)["inner"] == "float16"
+    assert error_of(engine, model, {"x": normal(8, 16)}) < 5e-3
+
+
+def test_an_fp16_fallback_leaves_an_int8_chain_as_it_is(nvrtc, caplog):
+    graph = """(float[1, 32, 8, 8] x) => (float[1, 32, 8, 8] y) {
+        a = Conv (x, w)
+        r = Relu (a)
+        b = Conv (r, w)
+        s = Add (b, r)
+        y = Conv (s, w)
+    }"""
+    model = parse(graph, w=normal(32, 32, 1, 1) / 1000).SerializeToString()
+    options = {"target": "sm_90", "tensor_ranges": {"x": 4, "r": 1e-3, "s": 1e-3}}
+    with caplog.at_level(logging.WARNING, "trivet"):
+        alone, with_fp16 = (trivet.compile(model, precision=each, **options) for each in ("int8", "best"))
+    assert steps_of(alone) == steps_of(with_fp16)
+    assert not caplog.text

@@ -162,6 +162,11 @@ def test_each_output_of_a_layer_has_its_own_type(device):
     np.testing.assert_allclose(got["c"], in_steps(x[2:]) * np.float32(4 / 127), rtol=1e-6)
 
 
+def test_calibration_finds_the_range_of_an_int8_layer_output(device):
+    options = {"calibration": [INPUTS], "calibration_method": "minmax", "precision_constraints": "obey"}
+    assert 1e-3 < error_of(compile_exact(block(), device, layer_output_types={"stem/conv": "int8"}, **options)) < 3e-2
+
+
 def test_an_fp32_output_is_not_rounded(device):
     graph = "(float[16, 16] x) => (float[16, 16] y) { [product] a = MatMul (x, w)  y = Transpose (a) }"
     model, x = parse(graph, w=np.eye(16, dtype=np.float32) * 1000), np.round(normal(16, 16) * 100)

@@ -224,6 +224,14 @@ TEST(PlanCheck, RefusesEachKindOfFault) {
       {"\"batch\" has no value here", [](Plan& p) { p.buffers[kX].shape[0] = 1; }},
       {"out of order", [](Plan& p) { p.symbols[0].opt = 65; }},
       {"loop variable", [](Plan& p) { std::get<Requirement>(p.sizing[0]).left = Dim::variable(0, 4); }},
+      {"assumed of \"w\" is out of order",
+       [](Plan& p) {
+         p.assumptions = {{"w", 1, 0}};
+       }},
+      {"order of their names",
+       [](Plan& p) {
+         p.assumptions = {{"w", 0, 1}, {"w", 0, 1}};
+       }},
       {"nothing to run", [](Plan& p) { p.steps[0].variants.clear(); }},
       {"another kind of device", [](Plan& p) { p.target.kind = DeviceKind::Cpu; }},
       {"there is no kernel 2", [](Plan& p) { cuda_call(p).kernel = 2; }},

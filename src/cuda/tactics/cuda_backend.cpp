@@ -29,9 +29,8 @@ class CudaBackend final : public lower::Backend {
   int row_alignment() const override { return kRowAlignment; }
 
   bool has_tactic_for(const lower::Product& product) const override {
-    const std::optional<Precision> asked = layer_precision(product.anchor, options_.precisions);
-    const bool allows_tf32 = asked && *asked < Precision::FP16 ? *asked == Precision::TF32 : options_.allow_tf32;
-    const bool tensor_cores = product.terms.front().image->type != DType::Float32 || allows_tf32;
+    const bool tensor_cores =
+        product.terms.front().image->type != DType::Float32 || allows_tf32(product.anchor, options_.precisions);
     return options_.target.architecture == kHopper && tensor_cores && product.groups == 1 &&
            std::all_of(product.terms.begin(), product.terms.end(), is_within_reach);
   }

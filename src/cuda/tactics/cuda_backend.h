@@ -11,9 +11,8 @@ namespace trivet::cuda {
 
 struct BackendOptions {
   plan::Target target;
-  std::vector<Symbol> symbols;    // Generated kernels are laid out for their optimum values.
-  bool allow_tf32 = true;         // Lets FP32 products use the tensor cores.
-  passes::Precisions precisions;  // A layer that is named for FP32 or TF32 has its own way.
+  std::vector<Symbol> symbols;  // Generated kernels are laid out for their optimum values.
+  passes::Precisions precisions = {.products = Precision::TF32};  // Says which FP32 products may use the tensor cores.
 };
 
 // Kernels compile on `pool`. It needs NVRTC, but no GPU.
