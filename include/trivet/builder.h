@@ -79,6 +79,8 @@ struct BuildOptions {
   bool error_on_timing_cache_miss = false;
   // A folder to write the engine's generated CUDA to. It is made if need be.
   std::filesystem::path dump_kernels;
+  Annotations annotations;
+  // An exception from it ends the build, which then fails.
   Progress progress;
 };
 

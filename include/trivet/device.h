@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -16,8 +17,16 @@ enum class MemoryKind : uint8_t {
   PinnedHost,  // Host memory that the device copies to and from without blocking.
 };
 
+// Owns memory on a device. Copies share it.
+using Memory = std::shared_ptr<std::byte>;
+
+// Gives device memory that is aligned to 256 bytes, or null. Any thread may call it. The memory is released only when
+// the device has finished with it.
+using Allocator = std::function<Memory(size_t bytes)>;
+
 struct DeviceOptions {
-  // "cpu", "cuda" (GPU 0) or a GPU's index. "auto" is the GPU if the machine has one, else the CPU.
+  // "cpu", "cuda" (GPU 0) or a GPU's index. "auto" is the GPU if the machine has one, else the CPU. "current" is the
+  // GPU of this thread's CUDA context, as after cudaSetDevice, or GPU 0 if it has none.
   std::string name = "auto";
   // Threads for work on the CPU; 0 is every core that the process's affinity and CPU quota allow.
   int cpu_threads = 0;
@@ -26,10 +35,9 @@ struct DeviceOptions {
   // In place of `name`: "cpu", or an architecture such as "sm_90", which needs neither a GPU nor a driver. Engines for
   // such an absent GPU can be built, loaded, refitted and saved, but not run.
   std::string target;
+  // In place of the device's own.
+  Allocator allocator;
 };
-
-// Owns memory on a device. Copies share it.
-using Memory = std::shared_ptr<std::byte>;
 
 // A point in a stream's work.
 class Event {

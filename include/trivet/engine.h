@@ -84,6 +84,14 @@ class Context {
 
   // Device memory that activations take at the current shapes.
   Result<size_t> activation_bytes();
+  // Device memory for activations, aligned to 16 bytes. Contexts that never run at once may be lent the same. A run
+  // that needs more uses the context's own.
+  Status lend_activation_memory(void* address, size_t bytes);
+
+  // Whether runs time each step, which keeps steps from overlapping. A run that is being captured is not timed.
+  Status time_steps(bool on);
+  // Waits for the last run that was timed, and gives its time in each of Engine::steps().
+  Result<std::vector<double>> step_milliseconds();
 
  private:
   friend struct Internals;
@@ -114,6 +122,10 @@ class Engine {
   const std::vector<Profile>& profiles() const;
   Result<ShapeRange> input_range(std::string_view name, size_t profile = 0) const;
   std::vector<StepInfo> steps() const;
+  const Annotations& annotations() const;
+  // What to lend a context: the most that activations take at the profile's smallest, optimum and largest inputs. A
+  // size that has no range, or that data decides, counts at its optimum.
+  Result<size_t> most_activation_bytes(size_t profile = 0) const;
 
   // True if it was built for INT8 or FP8 with no ranges: it may be timed, but its results mean nothing.
   bool has_placeholder_scales() const;

@@ -67,6 +67,9 @@ struct TensorInfo {
   bool depends_on_data = false;  // An output whose shape is known only after a run
 };
 
+// Text that an engine keeps, by key, for whatever reads it later. docs/formats.md lists the keys that Trivet uses.
+using Annotations = std::map<std::string, std::string>;
+
 enum class Severity : uint8_t { Error, Warning, Info, Verbose };
 
 // Receives messages on the thread that called into Trivet. An empty logger drops them.

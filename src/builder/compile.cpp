@@ -114,7 +114,7 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   if (options.portable) refuse_plugins(*graph);
   LayerTypes layers(network, options);
   layers.round_outputs(*graph);
-  apply_formats(network, options, *graph, profiles);
+  Annotations annotations = apply_formats(network, options, *graph, profiles);
   // A stripped engine is not for these values, which may be mere stand-ins.
   if (!options.strip_weights) try_checks_of_constants(*graph);
   report_precision(target, options, logger);
@@ -150,6 +150,8 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
     if (options.progress) options.progress("Packing weights", 1, 1);
   }
   plan.fingerprints = network.fingerprints;
+  annotations.insert(options.annotations.begin(), options.annotations.end());
+  plan.annotations = std::move(annotations);
   if (options.portable) plan.source = source_of(plan, network, options);
   // So that no engine is built that could not be loaded again.
   within("the plan that was built is not valid", [&] { plan::check(plan); });

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "builder/arrangement.h"
 #include "builder/name_patterns.h"
 #include "graph/build.h"
 #include "ops/axes.h"
@@ -15,45 +16,6 @@ namespace {
 
 using graph::Value;
 using Formats = std::map<std::string, IoFormat>;
-
-// The channels are the axis before the spatial ones, and are padded to a multiple of `lanes`. They go last: all of
-// them, or, if `blocked`, those of each block.
-struct Arrangement {
-  std::string_view name;
-  int spatial_axes;
-  int64_t lanes;
-  bool blocked;
-
-  int channel_axis(size_t rank) const { return static_cast<int>(rank) - spatial_axes - 1; }
-
-  Shape arranged(Shape shape) const {
-    const auto channels = shape.begin() + channel_axis(shape.size());
-    *channels = blocked ? ceil_div(*channels, lanes) : round_up(*channels, lanes);
-    if (blocked) {
-      shape.emplace_back(lanes);
-    } else {
-      std::rotate(channels, channels + 1, shape.end());
-    }
-    return shape;
-  }
-};
-
-Arrangement arrangement_of(TensorFormat format) {
-  switch (format) {
-    case TensorFormat::CHW2: return {"chw2", 2, 2, true};
-    case TensorFormat::CHW4: return {"chw4", 2, 4, true};
-    case TensorFormat::CHW16: return {"chw16", 2, 16, true};
-    case TensorFormat::CHW32: return {"chw32", 2, 32, true};
-    case TensorFormat::CDHW32: return {"cdhw32", 3, 32, true};
-    case TensorFormat::HWC: return {"hwc", 2, 1, false};
-    case TensorFormat::HWC8: return {"hwc8", 2, 8, false};
-    case TensorFormat::HWC16: return {"hwc16", 2, 16, false};
-    case TensorFormat::DHWC: return {"dhwc", 3, 1, false};
-    case TensorFormat::DHWC8: return {"dhwc8", 3, 8, false};
-    case TensorFormat::Linear: break;
-  }
-  fail("format {} is unknown", static_cast<int>(format));
-}
 
 Shape port_shape(const Shape& shape, TensorFormat format) {
   if (format == TensorFormat::Linear) return shape;
@@ -149,7 +111,7 @@ class Conversion {
   std::optional<float> range_;
 };
 
-void apply_to_inputs(const Formats& formats, const BuildOptions& options, graph::Graph& graph) {
+void apply_to_inputs(const Formats& formats, const BuildOptions& options, graph::Graph& graph, Annotations& notes) {
   FlatMap<Value, Value> replacements;
   std::vector<graph::Output> named;
   for (Value& input : graph.inputs) {
@@ -161,6 +123,7 @@ void apply_to_inputs(const Formats& formats, const BuildOptions& options, graph:
       const TensorFormat layout = format->second.format;
       graph.current_origins = {formatted("format of {}", name)};
       const Value port = graph.add(graph::Input{name}, {}, conversion.port_type(), port_shape(input->shape, layout));
+      note_layout(notes, name, layout, input->shape);
       const Value value = conversion.to_model(from_layout(port, layout, input->shape));
       replacements[std::exchange(input, port)] = value;
       named.push_back({name, value});
@@ -174,14 +137,16 @@ void apply_to_inputs(const Formats& formats, const BuildOptions& options, graph:
   graph.tensors.insert(graph.tensors.end(), named.begin(), named.end());
 }
 
-void apply_to_outputs(const Formats& formats, const BuildOptions& options, graph::Graph& graph) {
+void apply_to_outputs(const Formats& formats, const BuildOptions& options, graph::Graph& graph, Annotations& notes) {
   for (graph::Output& output : graph.outputs) {
     const auto format = formats.find(output.name);
     if (format == formats.end()) continue;
     within(formatted("output \"{}\"", output.name), [&] {
       const Conversion conversion(output.name, output.value->type, format->second, options);
       graph.current_origins = {formatted("format of {}", output.name)};
+      const Shape shape = output.value->shape;
       output.value = to_layout(conversion.to_port(output.value), format->second.format);
+      note_layout(notes, output.name, format->second.format, shape);
     });
   }
   graph.current_origins.clear();
@@ -206,11 +171,12 @@ double usable(float range) { return range > 0 ? std::clamp<double>(range, 0x1p-5
 
 }  // namespace
 
-void apply_formats(const network::Network& network, const BuildOptions& options, graph::Graph& graph,
-                   std::vector<Profile>& profiles) {
+Annotations apply_formats(const network::Network& network, const BuildOptions& options, graph::Graph& graph,
+                          std::vector<Profile>& profiles) {
   const Formats formats = by_exact_name(options.input_formats, network, network.inputs, "input");
-  apply_to_inputs(formats, options, graph);
-  apply_to_outputs(by_exact_name(options.output_formats, network, network.outputs, "output"), options, graph);
+  Annotations notes;
+  apply_to_inputs(formats, options, graph, notes);
+  apply_to_outputs(by_exact_name(options.output_formats, network, network.outputs, "output"), options, graph, notes);
   for (Profile& profile : profiles) {
     for (const auto& [name, format] : formats) {
       if (format.format == TensorFormat::Linear) continue;
@@ -222,6 +188,7 @@ void apply_formats(const network::Network& network, const BuildOptions& options,
       }
     }
   }
+  return notes;
 }
 
 Value to_steps(Value x, float range) {

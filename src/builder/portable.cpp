@@ -145,6 +145,7 @@ plan::Plan build_stripped(const plan::Plan& original, const StoredNetwork& store
   constexpr int kMostBuilds = 4;
   BuildOptions options = stored.options;
   options.portable = options.strip_weights = true;
+  options.annotations = original.annotations;
   StandIns stand_ins(original);
   for (int builds = 1;; ++builds) {
     plan::Plan plan = compile(filled(stored.network, values, stand_ins), device, options, logger);

@@ -72,7 +72,7 @@ auto fields(Is<CheckData> auto& check) { return std::tie(check.steps, check.buff
 auto fields(Is<Plan> auto& plan) {
   return std::tie(plan.stripped, plan.profiles, plan.sizing, plan.script, plan.buffers, plan.inputs, plan.outputs,
                   plan.steps, plan.recipes, plan.fixed_weights, plan.assumptions, plan.scales, plan.weight_copies,
-                  plan.unused_weights, plan.weight_checksums, plan.fingerprints);
+                  plan.unused_weights, plan.weight_checksums, plan.fingerprints, plan.annotations);
 }
 
 template <class T>

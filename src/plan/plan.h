@@ -255,6 +255,7 @@ struct Plan {
   std::vector<uint64_t> weight_checksums;
   // Of the model that it was built from (formats/onnx_fingerprint.h), by which a refit recognises the same network.
   std::vector<uint64_t> fingerprints;
+  Annotations annotations;       // They never change what the steps do.
   std::optional<Source> source;  // Makes it portable.
   bool stripped = false;         // Packed buffers have no data.
 };

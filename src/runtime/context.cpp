@@ -5,6 +5,7 @@
 
 #include "base/aligned.h"
 #include "base/error.h"
+#include "plan/commands.h"
 
 namespace trivet::runtime {
 namespace {
@@ -65,6 +66,28 @@ Dims Context::shape(std::string_view name) {
     return *output.shape;
   }
   fail_as_unknown(name);
+}
+
+Dims Context::shape_so_far(size_t output) {
+  settle_shapes();
+  if (const std::optional<Dims>& known = outputs_[output].shape) return *known;
+  const std::vector<bool> is_late = plan::late_symbols(engine_->plan());
+  Dims shape;
+  for (const Dim& size : engine_->plan().buffers[outputs_[output].buffer].shape) {
+    std::vector<int> symbols;
+    size.list_symbols(symbols);
+    const bool is_open = std::ranges::any_of(symbols, [&](int id) { return is_late[id]; });
+    shape.push_back(is_open ? -1 : size.evaluate(shapes_.sizer().symbols()));
+  }
+  return shape;
+}
+
+size_t Context::most_bytes(size_t output) {
+  settle_shapes();
+  if (!outputs_[output].info->depends_on_data) return outputs_[output].bytes;
+  plan::Buffer largest = engine_->plan().buffers[outputs_[output].buffer];
+  for (Dim& size : largest.shape) size = size.range().max;
+  return bytes_at(largest, {});
 }
 
 // A model may hand an input straight back, so one name can belong to two ports.

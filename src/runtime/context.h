@@ -28,6 +28,12 @@ class Context {
   void set_output_allocator(std::string_view name, OutputAllocator allocator);
   void enqueue(StreamHandle stream);
   size_t activation_bytes();
+  Executor& executor() { return executor_; }
+
+  // Of an output by its position, with -1 for each size that depends on data until a run has found it.
+  Dims shape_so_far(size_t output);
+  // At the current inputs or, if its shape depends on data, at any.
+  size_t most_bytes(size_t output);
 
   // Sets the inputs' shapes and the shape tensors' values, and leaves the addresses as they were.
   std::vector<Tensor> run(std::span<const TensorView> inputs);

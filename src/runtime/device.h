@@ -62,6 +62,8 @@ class Device {
   // Waits for every stream.
   virtual void synchronize_all() = 0;
   virtual std::unique_ptr<Event> create_event() = 0;
+  // Of the caller's own: a CUevent or cudaEvent_t. The CPU ignores it.
+  virtual void record_event(void* /*event*/, StreamHandle /*stream*/) {}
 
   // For code that finds the device by itself, as a plugin does: a GPU's context is current while `work` runs.
   virtual void as_current(const std::function<void()>& work) { work(); }
@@ -69,6 +71,9 @@ class Device {
   // It leaves the plan's plugins alone, and cannot prepare their calls; see runtime/plugin_steps.h.
   virtual std::unique_ptr<Module> load(const plan::Plan& plan) = 0;
 };
+
+// Throws unless the allocator gives what Device::allocate promises.
+Memory allocate_with(const Allocator& allocator, size_t bytes);
 
 [[noreturn]] void fail_as_absent(const Device& device);
 

@@ -51,6 +51,8 @@ void Executor::place_weights() {
 
 void Executor::run(Sizer& sizer, const PlaceOutput& place_output, bool checks_data, StreamHandle stream) {
   if (weights_version_ != engine_.weights_version()) place_weights();
+  times_this_run_ = timer_ && !device_.is_capturing(stream);
+  if (times_this_run_) timer_->start_run();
   const std::span<const int64_t> symbols = sizer.symbols();
   for (size_t next = 0; next < plan_.script.size();) {
     const size_t at = next++;
@@ -85,6 +87,23 @@ size_t Executor::activation_bytes(std::span<const int64_t> symbols) {
   return bytes;
 }
 
+void Executor::lend_arena(std::span<std::byte> memory) {
+  if (!is_aligned(memory.data(), plan::kBufferAlignment)) {
+    fail("the address of the memory for activations must be a multiple of {}", plan::kBufferAlignment);
+  }
+  lent_arena_ = memory.data() != nullptr ? memory : std::span<std::byte>();
+}
+
+void Executor::time_steps(bool on) {
+  if (!on) timer_.reset();
+  if (on && !timer_) timer_.emplace(device_, plan_.steps.size());
+}
+
+std::vector<double> Executor::step_milliseconds() {
+  if (!timer_ || !timer_->has_run()) fail("no run has been timed. One in a CUDA graph cannot be.");
+  return timer_->milliseconds();
+}
+
 Executor::Prepared& Executor::prepared(size_t command, std::span<const int64_t> symbols) {
   const Segment& segment = layout_.segments[command];
   std::list<Prepared>& recent = recent_[command];
@@ -117,7 +136,8 @@ void Executor::run_steps(size_t command, std::span<const int64_t> symbols, const
                          StreamHandle stream) {
   const Segment& segment = layout_.segments[command];
   Prepared& current = prepared(command, symbols);
-  std::byte* const arena = arena_.reserve(device_, current.arena.bytes, stream);
+  const bool borrows = lent_arena_.data() != nullptr && current.arena.bytes <= lent_arena_.size();
+  std::byte* const arena = borrows ? lent_arena_.data() : arena_.reserve(device_, current.arena.bytes, stream);
   for (size_t i = 0; i < segment.local.size(); ++i) addresses_[segment.local[i]] = arena + current.arena.offsets[i];
   for (size_t i = 0; i < segment.made.size(); ++i) {
     const BufferId id = segment.made[i];
@@ -126,7 +146,22 @@ void Executor::run_steps(size_t command, std::span<const int64_t> symbols, const
   }
   for (const BufferId id : segment.taken) addresses_[id] = slot_of(id).reserve(device_, 0, stream);
   for (const size_t output : segment.outputs) addresses_[plan_.outputs[output]] = place_output(output);
+  if (times_this_run_) return run_timed(segment, current, symbols, stream);
   current.sequence->run(addresses_, stream);
+}
+
+void Executor::run_timed(const Segment& segment, Prepared& current, std::span<const int64_t> symbols,
+                         StreamHandle stream) {
+  const auto [first, end] = segment.steps;
+  for (int step = first + static_cast<int>(current.single_steps.size()); step < end; ++step) {
+    const plan::Action* action = &plan::select_variant(plan_.steps[step], symbols).action;
+    current.single_steps.push_back(plugins_.prepare(engine_.module(), {&action, 1}, symbols));
+  }
+  timer_->mark(StepTimer::kNoStep, stream);
+  for (int step = first; step < end; ++step) {
+    current.single_steps[step - first]->run(addresses_, stream);
+    timer_->mark(step, stream);
+  }
 }
 
 void Executor::copy(const plan::Copy& copy, std::span<const int64_t> symbols, StreamHandle stream) {

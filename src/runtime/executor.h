@@ -11,6 +11,7 @@
 #include "runtime/engine.h"
 #include "runtime/scratch.h"
 #include "runtime/sizer.h"
+#include "runtime/step_timer.h"
 
 namespace trivet::runtime {
 
@@ -33,6 +34,10 @@ class Executor {
 
   // What a plain script needs at these symbols. For any other, what its runs so far have needed.
   size_t activation_bytes(std::span<const int64_t> symbols);
+  void lend_arena(std::span<std::byte> memory);
+
+  void time_steps(bool on);
+  std::vector<double> step_milliseconds();
 
  private:
   struct Prepared {
@@ -40,6 +45,7 @@ class Executor {
     std::vector<size_t> made_bytes;  // Of Segment::made
     ArenaLayout arena;               // Of Segment::local
     std::unique_ptr<Sequence> sequence;
+    std::vector<std::unique_ptr<Sequence>> single_steps;  // Made when steps are first timed
   };
 
   void place_state();
@@ -50,6 +56,7 @@ class Executor {
   Prepared prepare(const Segment& segment, std::span<const int64_t> symbols) const;
   void run_steps(size_t command, std::span<const int64_t> symbols, const PlaceOutput& place_output,
                  StreamHandle stream);
+  void run_timed(const Segment& segment, Prepared& current, std::span<const int64_t> symbols, StreamHandle stream);
   void copy(const plan::Copy& copy, std::span<const int64_t> symbols, StreamHandle stream);
   std::span<const std::byte> fetch(plan::BufferId id, StreamHandle stream);
   void check(const plan::CheckData& check, StreamHandle stream);
@@ -62,6 +69,9 @@ class Executor {
   ContextPlugins plugins_;
   Memory state_;
   Scratch arena_;
+  std::span<std::byte> lent_arena_;
+  std::optional<StepTimer> timer_;
+  bool times_this_run_ = false;
   std::vector<Scratch> slots_;
   std::vector<std::list<Prepared>> recent_;  // By command, the latest first
   std::vector<std::byte*> addresses_;        // By BufferId

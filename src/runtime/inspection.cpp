@@ -19,21 +19,25 @@ using plan::BufferId;
 using plan::BufferKind;
 using Kind = Link::End::Kind;
 
-// False if the profile leaves a shape tensor's values open.
-bool set_optimum(const plan::Plan& plan, const Profile& profile, Sizer& sizer) {
+using Corner = Dims ShapeRange::*;
+
+// An axis with no range is at its optimum. False if the profile leaves a shape tensor's values open.
+bool set_inputs(const plan::Plan& plan, const Profile& profile, Corner corner, Sizer& sizer) {
   const std::vector<bool> is_shape_tensor = plan::shape_tensors(plan);
   for (const BufferId id : plan.inputs) {
     const plan::Buffer& input = plan.buffers[id];
     for (size_t axis = 0; axis < input.shape.size(); ++axis) {
       if (input.shape[axis].is_constant()) continue;
-      sizer.set_symbol(input.shape[axis].as_atom()->id, profile.shapes.at(input.name).opt[axis]);
+      const ShapeRange& range = profile.shapes.at(input.name);
+      const Dims& sizes = range.max[axis] < kLongestAxis ? range.*corner : range.opt;
+      sizer.set_symbol(input.shape[axis].as_atom()->id, sizes[axis]);
     }
     if (!is_shape_tensor[id]) continue;
     const auto values = profile.values.find(input.name);
     if (values == profile.values.end()) return false;
-    const Dims& optimum = values->second.opt;
-    for (int64_t i = 0; i < std::ssize(optimum); ++i) {
-      write_real(input.type, sizer.host_memory(id).data(), i, static_cast<double>(optimum[i]));
+    const Dims& elements = values->second.*corner;
+    for (int64_t i = 0; i < std::ssize(elements); ++i) {
+      write_real(input.type, sizer.host_memory(id).data(), i, static_cast<double>(elements[i]));
     }
   }
   return true;
@@ -47,12 +51,12 @@ size_t arena_bytes(const plan::Plan& plan, const Segment& segment, std::span<con
   return lay_out_arena(lifetimes_of(plan, actions, segment.local, symbols)).bytes;
 }
 
-std::optional<size_t> activation_bytes(const plan::Plan& plan, const ScriptLayout& layout, const Profile& profile) {
-  if (!plan::has_plain_script(plan)) return std::nullopt;
+std::optional<size_t> activation_bytes(const plan::Plan& plan, const ScriptLayout& layout, const Profile& profile,
+                                       Corner corner) {
   ThreadPool this_thread(1);
   Sizer sizer(plan, this_thread);
   try {
-    if (!set_optimum(plan, profile, sizer)) return std::nullopt;
+    if (!set_inputs(plan, profile, corner, sizer)) return std::nullopt;
     for (const plan::Command& command : plan.sizing) sizer.run(command);
     size_t bytes = 0;
     for (const Segment& segment : layout.segments) bytes = std::max(bytes, arena_bytes(plan, segment, sizer.symbols()));
@@ -70,7 +74,10 @@ MemoryInfo memory_of(const plan::Plan& plan, std::span<const Profile> profiles) 
   }
   for (const Bytes& kernel : plan.kernels) memory.kernels += kernel.size();
   const ScriptLayout layout = lay_out_script(plan);
-  for (const Profile& profile : profiles) memory.activations.push_back(activation_bytes(plan, layout, profile));
+  for (const Profile& profile : profiles) {
+    memory.activations.push_back(
+        plan::has_plain_script(plan) ? activation_bytes(plan, layout, profile, &ShapeRange::opt) : std::nullopt);
+  }
   return memory;
 }
 
@@ -114,6 +121,14 @@ std::vector<Link> links_of(const plan::Plan& plan) {
 }
 
 }  // namespace
+
+size_t most_activation_bytes(const plan::Plan& plan, const ScriptLayout& layout, const Profile& profile) {
+  size_t most = 0;
+  for (const Corner corner : {&ShapeRange::min, &ShapeRange::opt, &ShapeRange::max}) {
+    most = std::max(most, activation_bytes(plan, layout, profile, corner).value_or(0));
+  }
+  return most;
+}
 
 EngineInfo inspect(const plan::Plan& plan) {
   const plan::Target& target = plan.target;

@@ -119,6 +119,8 @@ ContextPlugins::ContextPlugins(const EnginePlugins& engine) : engine_(engine) {
   });
 }
 
+ContextPlugins::ContextPlugins(ContextPlugins&& other) noexcept = default;
+
 ContextPlugins::~ContextPlugins() { release(clones_, engine_.device_.get()); }
 
 std::unique_ptr<Sequence> ContextPlugins::prepare(const Module& module, std::span<const plan::Action* const> actions,

@@ -40,8 +40,7 @@ class EnginePlugins {
 class ContextPlugins {
  public:
   explicit ContextPlugins(const EnginePlugins& engine);
-  ContextPlugins(const ContextPlugins&) = delete;
-  ContextPlugins& operator=(const ContextPlugins&) = delete;
+  ContextPlugins(ContextPlugins&& other) noexcept;
   ~ContextPlugins();
 
   // As Module::prepare, for actions of any kind. Each run of actions between plugins is a sequence of the module's, so

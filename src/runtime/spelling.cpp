@@ -14,9 +14,6 @@ using Ranges = std::map<std::string, ShapeRange>;
 
 std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
 
-// As JSON would, so that no name can break a line or steer a terminal.
-std::string quote(const std::string& name) { return dump(name, -1); }
-
 std::string type_and_shape(const TensorInfo& tensor) {
   return formatted("{} {}", name_of(tensor.type), to_string(tensor.shape));
 }
@@ -162,6 +159,8 @@ std::string dot_node(Link::End node, std::vector<std::string> names, const std::
 }
 
 }  // namespace
+
+std::string quote(const std::string& name) { return dump(name, -1); }
 
 std::string as_text(const EngineInfo& info) {
   std::string text = target_text(info) + tensors_text("Inputs", info.inputs) + tensors_text("Outputs", info.outputs);

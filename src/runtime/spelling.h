@@ -7,6 +7,9 @@
 
 namespace trivet::runtime {
 
+// As a JSON string, so that no name can break a line or steer a terminal.
+std::string quote(const std::string& name);
+
 std::string as_text(const EngineInfo& info);
 std::string as_json(const EngineInfo& info);
 std::string as_dot(const EngineInfo& info);

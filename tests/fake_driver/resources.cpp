@@ -94,6 +94,10 @@ ResultCode cuCtxGetDevice(int* device) {
   return call(__func__, Needs::Context, [&] { *device = 0; });
 }
 
+ResultCode cuCtxGetId(Handle /*context*/, unsigned long long* id) {
+  return call(__func__, Needs::Nothing, [&] { *id = machine.settings["context_id"]; });
+}
+
 ResultCode cuCtxPushCurrent_v2(Handle context) {
   return call(__func__, Needs::Nothing, [&] {
     require(context == &primary_context && machine.context_retains > 0, "the context is not a live one");

@@ -29,7 +29,8 @@ namespace {
 
 constexpr int kMostThreads = 1024;
 
-int gpu_index(std::string_view name) {
+std::optional<int> gpu_index(std::string_view name) {
+  if (name == "current") return std::nullopt;
   if (name == "cuda") return 0;
   int index = -1;
   const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), index);
@@ -44,11 +45,13 @@ std::shared_ptr<runtime::Device> open_device(const DeviceOptions& options) {
   if (threads < 0 || threads > kMostThreads) {
     fail("cannot use {} CPU threads. Choose 1 to {}, or 0 for every allowed core.", threads, kMostThreads);
   }
-  if (options.target == "cpu") return cpu::open_device(threads);
+  const Allocator& allocator = options.allocator;
+  if (options.target == "cpu") return cpu::open_device(threads, allocator);
   if (!options.target.empty()) return cuda::open_absent_gpu(options.target, threads);
-  if (options.name == "cpu") return cpu::open_device(threads);
-  if (options.name == "auto") return cuda::gpu_present() ? cuda::open_device(0, threads) : cpu::open_device(threads);
-  return cuda::open_device(gpu_index(options.name), threads);
+  if (options.name == "cpu") return cpu::open_device(threads, allocator);
+  if (options.name == "auto")
+    return cuda::gpu_present() ? cuda::open_device(0, threads, allocator) : cpu::open_device(threads, allocator);
+  return cuda::open_device(gpu_index(options.name), threads, allocator);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "plan/file_format.h"
 #include "runtime/context.h"
+#include "runtime/inspection.h"
 #include "runtime/refit.h"
 
 namespace trivet {
@@ -21,6 +22,7 @@ namespace {
 
 const std::vector<TensorInfo> kNoTensors;
 const std::vector<Profile> kNoProfiles;
+const Annotations kNoAnnotations;
 
 std::vector<Bytes> pieces_of(const Engine& handle, const SaveOptions& options) {
   const plan::Plan& plan = Internals::state(handle).engine->plan();
@@ -68,6 +70,15 @@ Result<ShapeRange> Engine::input_range(std::string_view name, size_t profile) co
 std::vector<StepInfo> Engine::steps() const {
   auto steps = guarded([&] { return Internals::state(*this).engine->steps(); });
   return steps ? *std::move(steps) : std::vector<StepInfo>();
+}
+
+const Annotations& Engine::annotations() const { return state_ ? state_->engine->plan().annotations : kNoAnnotations; }
+
+Result<size_t> Engine::most_activation_bytes(size_t profile) const {
+  return guarded([&] {
+    const runtime::Engine& engine = *Internals::state(*this).engine;
+    return runtime::most_activation_bytes(engine.plan(), engine.script_layout(), engine.profile(profile));
+  });
 }
 
 bool Engine::has_placeholder_scales() const {
@@ -118,6 +129,18 @@ Status Context::enqueue(StreamHandle stream) {
 
 Result<size_t> Context::activation_bytes() {
   return guarded([&] { return context_of(*this).activation_bytes(); });
+}
+
+Status Context::lend_activation_memory(void* address, size_t bytes) {
+  return guarded([&] { context_of(*this).executor().lend_arena({static_cast<std::byte*>(address), bytes}); });
+}
+
+Status Context::time_steps(bool on) {
+  return guarded([&] { context_of(*this).executor().time_steps(on); });
+}
+
+Result<std::vector<double>> Context::step_milliseconds() {
+  return guarded([&] { return context_of(*this).executor().step_milliseconds(); });
 }
 
 }  // namespace trivet

@@ -159,7 +159,8 @@ class CpuEvent final : public runtime::Event {
 // Each piece of work is done before its call returns, so there is nothing for a stream to hold or to wait for.
 class CpuDevice final : public runtime::Device {
  public:
-  explicit CpuDevice(int threads) : processor_(std::make_shared<Processor>(threads)) {}
+  CpuDevice(int threads, Allocator allocator)
+      : processor_(std::make_shared<Processor>(threads)), allocator_(std::move(allocator)) {}
 
   const plan::Target& target() const override { return target_; }
   std::string description() const override {
@@ -171,7 +172,10 @@ class CpuDevice final : public runtime::Device {
   }
   ThreadPool& pool() override { return processor_->pool; }
 
-  Memory allocate(size_t bytes, MemoryKind /*kind*/) override { return allocate_memory(bytes); }
+  Memory allocate(size_t bytes, MemoryKind kind) override {
+    return allocator_ && kind == MemoryKind::Device ? runtime::allocate_with(allocator_, bytes)
+                                                    : allocate_memory(bytes);
+  }
   void copy(void* to, const void* from, size_t bytes, StreamHandle /*stream*/) override {
     if (bytes > 0) std::memmove(to, from, bytes);
   }
@@ -189,10 +193,13 @@ class CpuDevice final : public runtime::Device {
  private:
   plan::Target target_{.kind = DeviceKind::Cpu};
   std::shared_ptr<Processor> processor_;
+  Allocator allocator_;
 };
 
 }  // namespace
 
-std::shared_ptr<runtime::Device> open_device(int threads) { return std::make_shared<CpuDevice>(threads); }
+std::shared_ptr<runtime::Device> open_device(int threads, Allocator allocator) {
+  return std::make_shared<CpuDevice>(threads, std::move(allocator));
+}
 
 }  // namespace trivet::cpu

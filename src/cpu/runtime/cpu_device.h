@@ -7,6 +7,6 @@
 namespace trivet::cpu {
 
 // `threads` is as for ThreadPool.
-std::shared_ptr<runtime::Device> open_device(int threads);
+std::shared_ptr<runtime::Device> open_device(int threads, Allocator allocator = {});
 
 }  // namespace trivet::cpu

@@ -46,8 +46,12 @@ class CudaEvent final : public runtime::Event {
 
 class CudaDevice final : public runtime::Device {
  public:
-  CudaDevice(const Driver& driver, int index, int host_threads)
-      : gpu_(std::make_shared<Gpu>(driver, index)), driver_(gpu_->driver()), index_(index), pool_(host_threads) {}
+  CudaDevice(const Driver& driver, int index, int host_threads, Allocator allocator)
+      : gpu_(std::make_shared<Gpu>(driver, index)),
+        driver_(gpu_->driver()),
+        index_(index),
+        pool_(host_threads),
+        allocator_(std::move(allocator)) {}
 
   const plan::Target& target() const override { return gpu_->target(); }
 
@@ -60,6 +64,10 @@ class CudaDevice final : public runtime::Device {
   Memory allocate(size_t bytes, MemoryKind kind) override {
     const Gpu::Scope scope(*gpu_);
     const bool host = kind == MemoryKind::PinnedHost;
+    if (allocator_ && !host) {
+      const Memory lent = runtime::allocate_with(allocator_, bytes);
+      return gpu_->own(lent.get(), [&driver = driver_, lent](std::byte* /*memory*/) { synchronize_context(driver); });
+    }
     bytes = std::max<size_t>(bytes, 1);
     void* address = nullptr;
     DevicePointer pointer = 0;
@@ -106,6 +114,11 @@ class CudaDevice final : public runtime::Device {
 
   std::unique_ptr<runtime::Event> create_event() override { return std::make_unique<CudaEvent>(gpu_); }
 
+  void record_event(void* event, StreamHandle stream) override {
+    const Gpu::Scope scope(*gpu_);
+    driver_.check(driver_.event_record(event, stream), "record the caller's event");
+  }
+
   std::unique_ptr<runtime::Module> load(const plan::Plan& plan) override { return load_module(gpu_, plan); }
 
  private:
@@ -113,7 +126,17 @@ class CudaDevice final : public runtime::Device {
   const Driver& driver_;
   int index_;
   ThreadPool pool_;
+  Allocator allocator_;
 };
+
+// A CUdevice is the GPU's index.
+int current_gpu(const Driver& driver) {
+  Handle context = nullptr;
+  int index = 0;
+  driver.check(driver.context_current(&context), "find the current context");
+  if (context != nullptr) driver.check(driver.context_device(&index), "find the current GPU");
+  return index;
+}
 
 }  // namespace
 
@@ -122,14 +145,15 @@ bool gpu_present() {
   return load_driver(why_not).has_value();
 }
 
-std::shared_ptr<runtime::Device> open_device(int index, int host_threads) {
+std::shared_ptr<runtime::Device> open_device(std::optional<int> index, int host_threads, Allocator allocator) {
   std::string why_not;
   const std::optional<Driver> driver = load_driver(why_not);
   if (!driver) {
     fail("no GPU can be used: {}. Install the NVIDIA driver on a machine with a GPU, or choose the CPU (--device=cpu)",
          why_not);
   }
-  return std::make_shared<CudaDevice>(*driver, index, host_threads);
+  return std::make_shared<CudaDevice>(*driver, index ? *index : current_gpu(*driver), host_threads,
+                                      std::move(allocator));
 }
 
 }  // namespace trivet::cuda

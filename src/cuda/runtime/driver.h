@@ -15,6 +15,7 @@ using Handle = void*;  // A context, stream, event, module, function, graph or g
 using DevicePointer = unsigned long long;
 
 inline constexpr ResultCode kOutOfMemory = 2, kStubLibrary = 34, kNoDevice = 100;
+inline constexpr ResultCode kShuttingDown = 4, kInvalidContext = 201, kContextIsDestroyed = 709;
 inline constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76, kSharedBytesOptIn = 97;
 inline constexpr int kMaxDynamicSharedBytes = 8;
 inline constexpr int kClusterDimension = 4, kProgrammaticSerialization = 6;
@@ -59,6 +60,7 @@ struct alignas(64) EncodedTensorMap {
   X(primary_retain, cuDevicePrimaryCtxRetain, (Handle*, int))                                                          \
   X(context_current, cuCtxGetCurrent, (Handle*))                                                                       \
   X(context_device, cuCtxGetDevice, (int*))                                                                            \
+  X(context_id, cuCtxGetId, (Handle, unsigned long long*))                                                             \
   X(context_push, cuCtxPushCurrent_v2, (Handle))                                                                       \
   X(context_pop, cuCtxPopCurrent_v2, (Handle*))                                                                        \
   X(context_synchronize, cuCtxSynchronize, ())                                                                         \

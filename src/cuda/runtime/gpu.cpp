@@ -45,9 +45,16 @@ Gpu::Gpu(const Driver& driver, int index) : driver_(driver) {
   int current_device = -1;
   driver.check(driver.context_current(&context_), "find the current context");
   if (context_ != nullptr) driver.check(driver.context_device(&current_device), "find the current GPU");
-  if (current_device == device_) return;
   // Kept until the process ends, as the CUDA runtime keeps it: to start it again would cost each build a second.
-  driver.check(driver.primary_retain(&context_, device_), "start a context on the GPU");
+  if (current_device != device_) driver.check(driver.primary_retain(&context_, device_), "start a context on the GPU");
+  driver.check(driver.context_id(context_, &context_id_), "identify the context");
+}
+
+bool Gpu::context_has_ended() const {
+  unsigned long long id = 0;
+  const ResultCode result = driver_.context_id(context_, &id);
+  if (result == 0) return id != context_id_;
+  return result == kShuttingDown || result == kInvalidContext || result == kContextIsDestroyed;
 }
 
 Gpu::Scope::Scope(const Gpu& gpu) : driver_(gpu.driver_) {

@@ -37,6 +37,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   template <class T, class Destroy>
   std::shared_ptr<T> own(T* handle, Destroy destroy) const {
     return {handle, [gpu = shared_from_this(), destroy](T* owned) {
+              if (gpu->context_has_ended()) return;
               const bool pushed = gpu->driver_.context_push(gpu->context_) == 0;
               destroy(owned);
               Handle popped = nullptr;
@@ -49,10 +50,15 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   bool is_capturing(Handle stream) const;
 
  private:
+  // The caller may destroy its context, or call cudaDeviceReset, before it releases an engine. What was made in the
+  // context has then gone with it.
+  bool context_has_ended() const;
+
   Driver driver_;
   plan::Target target_;
   int device_ = 0;
   Handle context_ = nullptr;
+  unsigned long long context_id_ = 0;
 };
 
 // Waiting for a context spoils any graph that another thread is recording in it, so the two take turns.
