@@ -1,6 +1,6 @@
 #include "trivet/builder.h"
 
-#include "api/runtime/internals.h"
+#include "api/network.h"
 #include "api/timing_cache.h"
 #include "builder/builder.h"
 #include "network/failures.h"
@@ -9,11 +9,6 @@
 namespace trivet {
 
 using api::guarded;
-
-struct Network::State {
-  static constexpr std::string_view kName = "Network";
-  network::Network network;
-};
 
 Result<Network> Network::from_onnx_file(const std::filesystem::path& file) {
   return guarded([&] { return Internals::make<Network>(onnx::import_file(file)); });

@@ -1,5 +1,6 @@
 #include "builder/stored_network.h"
 
+#include "layers/kinds.h"
 #include "onnx/ports.h"
 #include "onnx/topics.h"
 #include "plan/decoder.h"
@@ -84,6 +85,7 @@ void restore_nodes(const network::Network& network, std::vector<network::Node>& 
     }
     const onnx::Operator* entry = onnx::find_operator(node.kind);
     node.expander = entry != nullptr ? entry->expander : onnx::port_expander(node.kind);
+    if (node.expander == nullptr) node.expander = layers::find_expander(node.kind);
   }
 }
 

@@ -123,6 +123,10 @@ class Orderer {
       if (!sources_[id].list) fail(R"(no node computes the output "{}")", network_.tensors[id].name);
       need(id, pending);
     }
+    // A node with no outputs is there for what it asserts.
+    for (int index = 0; index < nodes.size(); ++index) {
+      if (nodes[index].outputs.empty() && nodes[index].expander != nullptr) pending.push_back(index);
+    }
     Feeders feeders;
     while (!pending.empty()) {
       const auto [entry, is_new] = feeders.try_emplace(pending.back());

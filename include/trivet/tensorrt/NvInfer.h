@@ -3,4 +3,5 @@
 
 #include "NvInferBuilder.h"
 #include "NvInferLegacyDims.h"
+#include "NvInferNetwork.h"
 #include "NvInferRuntime.h"
