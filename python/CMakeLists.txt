@@ -19,20 +19,21 @@ endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/trivet)
 
-nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP bindings.cpp building.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP ${bindings})
 target_link_libraries(_native PRIVATE trivet)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 
-file(GLOB sources CONFIGURE_DEPENDS trivet/*.py trivet/*.pyi trivet/py.typed)
-add_custom_command(OUTPUT copied.stamp DEPENDS ${sources} VERBATIM
-  COMMAND ${CMAKE_COMMAND} -E make_directory ${package}
-  COMMAND ${CMAKE_COMMAND} -E copy ${sources} ${package}
-  COMMAND ${CMAKE_COMMAND} -E touch copied.stamp
-  COMMENT "Copying the Python package")
-add_custom_target(trivet_python ALL DEPENDS copied.stamp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} trivet/*.py trivet/*.pyi trivet/py.typed)
+foreach(source IN LISTS sources)
+  add_custom_command(OUTPUT ${source} DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${source} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${source})
+  list(APPEND copies ${CMAKE_CURRENT_BINARY_DIR}/${source})
+endforeach()
+add_custom_target(trivet_python ALL DEPENDS ${copies})
 add_dependencies(trivet_python _native)
 
 if(TRIVET_PYTHON_INSTALL_DIR)
   install(TARGETS _native LIBRARY DESTINATION ${TRIVET_PYTHON_INSTALL_DIR}/trivet)
-  install(FILES ${sources} DESTINATION ${TRIVET_PYTHON_INSTALL_DIR}/trivet)
+  install(DIRECTORY trivet DESTINATION ${TRIVET_PYTHON_INSTALL_DIR} PATTERN __pycache__ EXCLUDE)
 endif()

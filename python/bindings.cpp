@@ -270,6 +270,7 @@ void bind(nb::module_& module) {
   bind_inspection(module);
   bind_refitter(module);
   bind_building(module);
+  tensorrt::bind(module);
   module.def("load", load_engine).def("open_device_for", open_device_for);
   module.def("onnx_operators", [] {
     std::vector<std::pair<std::string, std::string>> limits;

@@ -54,4 +54,8 @@ inline DType type_named(std::string_view name) {
 
 void bind_building(nb::module_& module);
 
+namespace tensorrt {
+void bind(nb::module_& parent);
+}
+
 }  // namespace trivet

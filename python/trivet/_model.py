@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from trivet import _arguments as arguments
 from trivet import _native
 from trivet._arguments import FilePath, Shape, Values
-from trivet._refitter import Refitter, WeightInfo, WeightSource, describe_weights
+from trivet._refitter import ModelRefitter, WeightInfo, WeightSource, describe_weights
 
 DeviceKind = Literal["cpu", "cuda"]
 # Given an output's shape and its size in bytes, returns the address of device memory for it.
@@ -191,12 +191,12 @@ class Model:
         with self._lock:
             return describe_weights(self._engine)
 
-    def refitter(self) -> Refitter:
+    def refitter(self) -> ModelRefitter:
         """For weights that come from several places or from the device, and to ask which are missing."""
-        return Refitter(self._engine, self._lock)
+        return ModelRefitter(self._engine, self._lock)
 
     def refit(self, weights: WeightSource) -> None:
-        """Short for a `Refitter`'s `set` and `commit`."""
+        """Short for a `ModelRefitter`'s `set` and `commit`."""
         refitter = self.refitter()
         refitter.set(weights)
         refitter.commit()

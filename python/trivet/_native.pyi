@@ -1,6 +1,6 @@
 import enum
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ _Formats: TypeAlias = Sequence[tuple[bytes, tuple[str | None, TensorFormat]]]
 _Batch: TypeAlias = tuple[str, Sequence[tuple[bytes, str, _Dims, NDArray[np.uint8]]]]
 
 version: str
+# Its handles have the methods of the C++ interface. The classes in trivet.tensorrt, its only users, state the types.
+tensorrt: Any
 
 class Precision(enum.Enum):
     FP32 = 0

@@ -30,7 +30,7 @@ def describe_weights(engine: _native.Engine) -> list[WeightInfo]:
     ]
 
 
-class Refitter:
+class ModelRefitter:
     """Collects weights, and commits them together. A call that fails changes neither it nor the model."""
 
     def __init__(self, engine: _native.Engine, lock: threading.Lock) -> None:

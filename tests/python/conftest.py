@@ -8,7 +8,7 @@ import pytest
 import trivet
 from fake_driver import FakeDriver, installed
 
-pytest.register_assert_rewrite("command_helpers", "node_cases", "onnx_helpers")
+pytest.register_assert_rewrite("command_helpers", "node_cases", "onnx_helpers", "trt_helpers")
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -47,6 +47,15 @@ def device(request, why_no_gpu):
             pytest.fail(f"TRIVET_REQUIRE_GPU is set, but {why_no_gpu}")
         pytest.skip(why_no_gpu)
     return request.param
+
+
+@pytest.fixture
+def trt_device(device, monkeypatch):
+    """`device`, chosen as TensorRT's interface takes it."""
+    if device == "cuda":
+        pytest.importorskip("cuda.bindings")
+    monkeypatch.setenv("TRIVET_DEVICE", device)
+    return device
 
 
 @pytest.fixture(scope="session")

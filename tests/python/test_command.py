@@ -33,7 +33,7 @@ def test_help_lists_the_flags_that_the_docs_describe(command, pytestconfig, argu
 
 
 def test_version(command):
-    assert command.run("--version").stdout == f"Trivet {trivet.__version__}\n"
+    assert command.run("--version").stdout == f"Trivet {trivet.trivet_version}\n"
 
 
 def test_output_reads_as_trtexecs(command, device):

@@ -1,0 +1,7 @@
+"""TensorRT's Python interface. `import trivet as trt` gives the same names."""
+
+# Each module's __all__ says what it offers.
+from trivet.tensorrt._enums import *
+from trivet.tensorrt._logger import *
+from trivet.tensorrt._types import *
+from trivet.tensorrt._versions import __version__ as __version__
