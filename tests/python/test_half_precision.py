@@ -189,10 +189,10 @@ def test_sampling_coordinates_are_not_stored_in_16_bits(device):
 
 
 def test_products_inside_a_loop_are_narrow(device):
-    body = """[loop] y = Loop (turns, , x) <body = step (int64 i, bool go, float[8, 16] h) => (bool on, float[8, 16] next) {
+    body = """[loop] y = Loop (turns, , x) <body = f (int64 i, bool go, float[8, 16] h) => (bool on, float[8, 16] t) {
         on = Identity (go)
         [inner] a = MatMul (h, w)
-        next = Tanh (a)
+        t = Tanh (a)
     }>"""
     model = rows(body, turns=np.int64(3), w=normal(16, 16) / 4)
     engine = narrow(model, device, layers={"loop": "fp16"})
