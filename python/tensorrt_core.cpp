@@ -114,7 +114,7 @@ void bind(nb::module_& parent) {
 
   // bind_callbacks(module);
 
-  // bind_network(module);
+  bind_network(module);
 
   // bind_layers(module);
 

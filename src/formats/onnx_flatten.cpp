@@ -103,6 +103,7 @@ class Flattener {
     Scope scope{&call};
     for (const OnnxPort& port : graph.outputs) declare(port.name, scope);
     model_.graph = flatten_graph(graph, scope, 0);
+    model_.node_count = static_cast<int>(graph.nodes.size());
     return std::move(model_);
   }
 
@@ -155,7 +156,11 @@ class Flattener {
       port.name = resolve(port.name, scope);
       if (!constants_.contains(port.name)) flat.inputs.push_back(std::move(port));
     }
-    for (const OnnxNode& node : graph.nodes) flatten_node(node, scope, depth, flat);
+    for (int position = 0; position < std::ssize(graph.nodes); ++position) {
+      const size_t first = flat.nodes.size();
+      flatten_node(graph.nodes[position], scope, depth, flat);
+      for (size_t i = first; i < flat.nodes.size(); ++i) flat.nodes[i].position = position;
+    }
     for (OnnxPort port : graph.outputs) {
       port.name = resolve(port.name, scope);
       flat.outputs.push_back(std::move(port));

@@ -53,6 +53,7 @@ struct OnnxNode {
   std::string name;
   std::vector<std::string> inputs, outputs;  // An optional one that is left out is empty.
   std::map<std::string, OnnxAttribute> attributes;
+  int position = 0;  // Among the file's nodes in its graph: its own, or that of the call which it came from
 
   // Only before flattening; see formats/onnx_flatten.h.
   std::string overload;
@@ -72,6 +73,7 @@ struct OnnxModel {
   // Of all graphs: the initializers, and the values of Constant nodes and of constants' Identity nodes under the names
   // of their outputs. Those nodes are in no graph, and no constant is among a graph's inputs.
   std::vector<OnnxTensor> constants;
+  int node_count = 0;  // In the file's main graph
 };
 
 // Of subgraphs and of calls, together.

@@ -209,11 +209,11 @@ class Importer {
   std::set<std::string> unknown_;  // Operators
 };
 
+}  // namespace
+
 network::Network import_model(const OnnxModel& model) {
   return within(model.source, [&] { return Importer(model).run(); });
 }
-
-}  // namespace
 
 network::Network import_file(const std::filesystem::path& file) { return import_model(formats::read_onnx_file(file)); }
 

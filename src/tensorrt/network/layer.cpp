@@ -122,9 +122,9 @@ nvinfer1::ITensor* Layer::output(int32_t index) const noexcept {
 void Layer::set_input(int32_t index, nvinfer1::ITensor& tensor) noexcept {
   attempt("ILayer::setInput", [&] {
     const TensorId id = model.own(tensor).id;
+    if (kind == nullptr && index >= 0) prepare_parsed_input(*this, index);
     const auto count = std::max<int64_t>(std::ssize(node.inputs), kind != nullptr ? kind->most_inputs : 0);
     if (index < 0 || index >= count) fail("it has no input {}", index);
-    if (kind == nullptr) check_parsed_input(*this, index);
     if (index >= std::ssize(node.inputs)) node.inputs.resize(index + 1, kNoTensor);
     node.inputs[index] = id;
     model.changed(*this);
@@ -141,8 +141,7 @@ void Layer::set_precision(const nvinfer1::DataType* type) noexcept {
 nvinfer1::DataType Layer::precision() const noexcept { return from_native(asked_precision.value_or(DType::Float32)); }
 
 bool Layer::convert_output(std::optional<nvinfer1::DataType> type) {
-  if (kind == nullptr) return type && convert_parsed_output(*this, to_native(*type));
-  if (kind->output_type.empty()) return false;
+  if (is_parsed || kind->output_type.empty()) return false;
   // A layer that was added with a type keeps the last one that it was given.
   if (type || type_ == nvinfer1::LayerType::kIDENTITY) change(std::string(kind->output_type), type ? *type : Value());
   return true;
@@ -170,9 +169,8 @@ nvinfer1::DataType Layer::output_type(int32_t index) const noexcept {
 
 void Layer::change(const std::string& setting, const Value& value) {
   within(setting, [&] {
-    if (kind == nullptr) {
-      set_parsed(*this, setting, value);
-    } else if (is_weights(*kind, setting)) {
+    if (replace_parsed_weights(*this, setting, value) || (kind == nullptr && set_parsed(*this, setting, value))) return;
+    if (is_weights(*kind, setting)) {
       weights[setting] = checked_weights(value);
     } else if (value.kind == Value::Kind::kNONE) {
       node.attributes.erase(setting);
@@ -193,8 +191,10 @@ Value Layer::get(const char* setting) const noexcept {
   Value value;
   attempt("ILayer's getter", [&] {
     const std::string key(text_of(setting));
-    if (kind == nullptr) {
-      value = within(key, [&] { return get_parsed(*this, key, answer_); });
+    if (const Tensor* constant = parsed_weights(*this, key)) {
+      value = weights_of(*constant);
+    } else if (kind == nullptr) {
+      value = within(key, [&] { return get_parsed(*this, key); });
     } else if (is_weights(*kind, key)) {
       value = weights.contains(key) ? weights.at(key) : nvinfer1::Weights{};
     } else if (const auto found = node.attributes.find(key); found != node.attributes.end()) {

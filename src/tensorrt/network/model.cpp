@@ -109,7 +109,7 @@ Dims Tensor::shape() const {
   const graph::Value value = model.shapes(implicit_batch).value(*this);
   Dims sizes;
   for (const Dim& size : value->shape) sizes.push_back(size.is_constant() ? size.value() : -1);
-  const bool is_parsed_constant = value->constant && producer != nullptr && producer->kind == nullptr;
+  const bool is_parsed_constant = value->constant && producer != nullptr && producer->is_parsed;
   if (implicit_batch && !is_parsed_constant && !sizes.empty()) sizes.erase(sizes.begin());
   return sizes;
 }

@@ -131,7 +131,7 @@ class Layer final : public nvinfer1::detail::ILayerState {
   Model& model;
   const int position;
   std::unique_ptr<nvinfer1::ILayer> object;
-  const layers::Kind* kind = nullptr;  // Null if it was parsed
+  const layers::Kind* kind = nullptr;  // Null for an ONNX node
   network::Node node;                  // A parsed constant has no expander: its output holds the data.
   std::map<std::string, nvinfer1::Weights, std::less<>> weights;
   std::optional<DType> asked_precision;
@@ -140,9 +140,10 @@ class Layer final : public nvinfer1::detail::ILayerState {
   std::shared_ptr<void> companion_object;  // See ILayerState::companion.
 
   // Of a parsed node.
-  int onnx_index = -1;
+  bool is_parsed = false;  // It stays so if it gets a kind. Its axes count the batch, even an implicit one.
   int first_setting_input = INT32_MAX;  // Constants from this input on are settings to the program, such as a kernel.
   std::vector<TensorId> captured;
+  mutable layers::Attributes worked_out;
 
  private:
   // Reports a failure under the layer's name.
@@ -153,7 +154,6 @@ class Layer final : public nvinfer1::detail::ILayerState {
 
   nvinfer1::LayerType type_;
   std::string metadata_;
-  mutable network::Attribute answer_;  // What get() last worked out
 };
 
 class Model {

@@ -197,14 +197,14 @@ void Records::free_batch_of_reshape(const Layer& layer, network::Node& node) {
 network::Node Records::node_of(const Layer& layer) {
   network::Node node = translated(layer.node);
   node.name = name_of(layer);
-  if (layer.kind != nullptr) {
-    add_weights(layer, node);
+  if (layer.kind != nullptr) add_weights(layer, node);
+  if (!layer.is_parsed) {
     if (implicit_batch) node.attributes[layers::kImplicitBatch] = 1;
     return node;
   }
   if (implicit_batch && node.kind == "Reshape") free_batch_of_reshape(layer, node);
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (node.inputs[i] == kNoTensor || !network.tensors[node.inputs[i]].data) continue;
+  for (size_t i = 0; i < layer.node.inputs.size(); ++i) {
+    if (layer.node.inputs[i] == kNoTensor || !network.tensors[node.inputs[i]].data) continue;
     const std::string& name = network.tensors[node.inputs[i]].name;
     if (const std::optional<nvinfer1::WeightsRole> role = parsed_role(layer, static_cast<int>(i))) {
       weights.push_back({name, node.name, *role});
