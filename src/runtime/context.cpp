@@ -90,19 +90,31 @@ size_t Context::most_bytes(size_t output) {
   return bytes_at(largest, {});
 }
 
+void Context::set_input_address(size_t input, void* address) {
+  Input& port = inputs_[input];
+  if (std::exchange(port.has_given_values, false) || port.address != address) addresses_checked_ = false;
+  port.address = static_cast<std::byte*>(address);
+}
+
+void Context::set_output(size_t output, void* address, OutputAllocator allocator) {
+  Output& port = outputs_[output];
+  if (port.allocator || allocator || port.address != address) addresses_checked_ = false;
+  port.address = static_cast<std::byte*>(address);
+  port.allocator = std::move(allocator);
+}
+
 // A model may hand an input straight back, so one name can belong to two ports.
 void Context::set_address(std::string_view name, void* address) {
   bool known = false;
-  const auto set = [&](Port& port, bool had_other_means) {
+  for (size_t input = 0; input < inputs_.size(); ++input) {
+    if (inputs_[input].info->name != name) continue;
+    set_input_address(input, address);
     known = true;
-    if (port.address != address || had_other_means) addresses_checked_ = false;
-    port.address = static_cast<std::byte*>(address);
-  };
-  for (Input& input : inputs_) {
-    if (input.info->name == name) set(input, std::exchange(input.has_given_values, false));
   }
-  for (Output& output : outputs_) {
-    if (output.info->name == name) set(output, std::exchange(output.allocator, nullptr) != nullptr);
+  for (size_t output = 0; output < outputs_.size(); ++output) {
+    if (outputs_[output].info->name != name) continue;
+    set_output(output, address, nullptr);
+    known = true;
   }
   if (!known) fail_as_unknown(name);
 }
@@ -144,6 +156,7 @@ void Context::settle_shapes() {
 // Steps may write an output before they have read the last of an input, so the two cannot share memory.
 void Context::check_addresses() const {
   std::vector<const Port*> earlier;
+  earlier.reserve(inputs_.size() + outputs_.size());
   for (const Input& input : inputs_) {
     if (input.has_given_values || input.bytes == 0) continue;
     if (!input.address) fail("input \"{}\" has no address: call set_address first", input.info->name);

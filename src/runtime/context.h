@@ -30,7 +30,13 @@ class Context {
   size_t activation_bytes();
   Executor& executor() { return executor_; }
 
-  // Of an output by its position, with -1 for each size that depends on data until a run has found it.
+  // The rest go by an input's or an output's position.
+  void set_input_address(size_t input, void* address);
+  // One of the two.
+  void set_output(size_t output, void* address, OutputAllocator allocator);
+  // Throws if the inputs' shapes are missing, or do not fit.
+  void settle_shapes();
+  // With -1 for each size that depends on data until a run has found it.
   Dims shape_so_far(size_t output);
   // At the current inputs or, if its shape depends on data, at any.
   size_t most_bytes(size_t output);
@@ -68,7 +74,6 @@ class Context {
   void fetch_shape_tensors(StreamHandle stream);
   void take_inputs(std::span<const TensorView> inputs);
   void measure(Output& output);
-  void settle_shapes();
   void check_addresses() const;
 
   std::byte* memory_for_steps(Port& port, bool staged, StreamHandle stream);
