@@ -242,6 +242,33 @@ def test_a_tiny_error_ends_in_exact_fp32(device, log):
     assert raised(log) == {"fc0": "fp32", "fc1": "fp32", "fc2": "fp32"}
 
 
+def test_a_model_that_is_itself_in_fp16_is_held_against_fp32(log):
+    weights = {f"w{i}": np.float16(rotation(i) * scale) for i, scale in enumerate([1, 500, 500, 1 / 500, 1 / 500])}
+    products = " ".join(f"p{i + 1} = MatMul (p{i}, w{i})" for i in range(5))
+    model = parse(f"(float16[n, {WIDTH}] p0) => (float16[n, {WIDTH}] p5) {{ {products} }}", **weights)
+    x = np.float16(normal(64, WIDTH))
+    got = build(model, "cpu", "fp32", calibration=[x], max_error=0.01).run({"p0": x})["p5"]
+    assert relative_error(got, np.linalg.multi_dot([np.float32(each) for each in (x, *weights.values())])) < 0.01
+    assert raised(log).keys() <= {"node_of_p3", "node_of_p4"}
+
+
+def test_it_reaches_into_loops_and_quotes_odd_names(log):
+    model = parse(
+        f"""(float[n, {WIDTH}] x) => (float[n, {WIDTH}] y) {{
+            first = MatMul (x, w)
+            y = Loop (turns, , first) <body = turn (int64 i, bool go, float[n, m] a) => (bool on, float[n, m] e) {{
+                on = Identity (go) b = MatMul (a, up) c = MatMul (b, up) d = MatMul (c, down) e = MatMul (d, down)
+            }}> }}""",
+        w=rotation(0),
+        up=rotation(1) * 500,
+        down=rotation(2) / 500,
+        turns=np.int64(2),
+    )
+    model.graph.node[1].attribute[0].g.node[3].name = "it's down"
+    assert unseen_error(build(model, "cpu", "fp16", max_error=0.01), model) < 0.01
+    assert "it's down:fp32" in shlex.split(re.search(r"without it, give (.*)", log.text)[1])[0]
+
+
 def test_every_output_counts_however_small(log):
     tail = "tiny = Mul (last, factor) y = Identity (a1)"
     model = chain(with_outliers(5), tail, "float[n, m] y, float[n, m] tiny", factor=np.float32(1e-9))

@@ -66,7 +66,7 @@ def test_the_cpp_example_finds_the_top_class(trivet_command, tmp_path):
     assert output.startswith(f"class {onnxruntime_outputs(network, {'image': image})['logits'].argmax()} on ")
 
 
-def test_the_accuracy_benchmark_takes_fp16_weights(run_offline, tmp_path):
+def test_the_accuracy_benchmarks_take_fp16_weights(run_offline, tmp_path):
     from safetensors.numpy import save_file
 
     save_file({name: value.astype(np.float16) for name, value in small_resnet_weights().items()}, tmp_path / "w")
@@ -76,6 +76,9 @@ def test_the_accuracy_benchmark_takes_fp16_weights(run_offline, tmp_path):
             tar.add(tmp_path / f"{colour}.jpg", f"{colour}.jpg")
     flags = ["--weights", tmp_path / "w", "--device", "cpu", "--batch", "2"]
     assert run_offline("bench.accuracy", tmp_path / "photos.tar", *flags).count("for 3 of 3 photos") == 2
+    output = run_offline("bench.accuracy_int8", tmp_path / "photos.tar", *flags, "--peer", "MinMax")
+    assert output.count(" of 2 photos") == 4
+    assert "INT8 with max_error=0.03" in output
 
 
 def test_the_seeded_resnet50_keeps_its_activations_alive_and_small():

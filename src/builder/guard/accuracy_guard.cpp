@@ -126,14 +126,14 @@ CalibrationMethod AccuracyGuard::choose_method(const BuildOptions& options, cons
   for (const CalibrationMethod method : methods) {
     tried.tensor_ranges = ranges.by(method);
     Verdict verdict = judge_.judge(compile(network_, device_, tried, {}, {.is_trial = true}), judge_.all_samples());
-    errors.push_back(formatted("{} with {}", describe(verdict.error()), flag_of(method)));
+    errors.push_back(formatted("{} with {}", describe(verdict.bound()), flag_of(method)));
     if (options.progress) options.progress("Comparing calibration methods", errors.size(), methods.size());
     if (!as_asked_ || verdict.bound() < as_asked_->bound()) {
       as_asked_ = std::move(verdict);
       best = method;
     }
   }
-  log(logger_, Severity::Info, "Accuracy guard: the error is {}. It goes on as with --calibMethod={}.",
+  log(logger_, Severity::Info, "Accuracy guard: the error plus its margin is {}. It goes on as with --calibMethod={}.",
       join(errors, ", "), flag_of(best));
   return best;
 }

@@ -103,8 +103,13 @@ class Search {
     }
   }
 
+  // Of many trials some are lucky, and the search would end on one of those. So a trial that is better than the blame
+  // foretold is only half believed.
   bool passes(const Group& low) {
-    const double error = exact_(low);
+    double foretold = floor_;
+    for (const size_t suspect : low) foretold += blame_[suspect];
+    const double seen = exact_(low);
+    const double error = std::sqrt(seen * std::clamp(foretold, seen, 4 * seen));
     if (error <= 1) slack_ = 1 - error;
     return error <= 1;
   }

@@ -10,8 +10,8 @@ namespace trivet::builder {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// Two for confidence, times the root of 2 since other inputs scatter as much as the samples do.
-constexpr double kStandardErrors = 3;
+// Of random halves of DistilBERT's sentences, 89 to 98% then bound the other half's error.
+constexpr double kStandardErrors = 4;
 // The ranges and the raised layers were fitted to the samples, which no scatter among them shows.
 constexpr double kLeastMargin = 1.1;
 
@@ -116,7 +116,9 @@ double OutputError::bound() const {
   const double residuals = difference_squared_ - 2 * ratio * difference_by_norm_ + ratio * ratio * norm_squared_;
   if (!std::isfinite(residuals) || residuals <= 0) return least;
   const double standard_error = std::sqrt(residuals * rows_ / (rows_ - 1)) / norm_;
-  return std::max(least, from_ratio(ratio + kStandardErrors * standard_error));
+  const double margin = kStandardErrors * standard_error / ratio;
+  // Squared errors have a long tail: where a few samples have most of the sum, the next few may have far more.
+  return std::max(least, from_ratio(ratio * (counts_mismatches_ ? 1 + margin : std::exp(margin))));
 }
 
 }  // namespace trivet::builder

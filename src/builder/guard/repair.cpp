@@ -75,7 +75,10 @@ void Repair::count_trial() {
 
 plan::Plan Repair::trial(const Choice& choice) {
   count_trial();
-  return compile(network_, device_, with_plain_formats(options_for(choice)), {}, {.is_trial = true});
+  BuildOptions options = with_plain_formats(options_for(choice));
+  // A trial may name a layer that cannot rise, such as one that the model quantises itself.
+  if (choice != asked_) options.precision_constraints = PrecisionConstraints::Prefer;
+  return compile(network_, device_, options, {}, {.is_trial = true});
 }
 
 const Verdict& Repair::verdict(const Choice& choice) {
