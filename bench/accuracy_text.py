@@ -78,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", help="cpu, cuda or a GPU's index; default: the GPU if there is one")
     parser.add_argument("--method", help="of calibration")
-    parser.add_argument("--max-errors", nargs="+", type=float, default=[0, 0.1, 0.05], help="0 is for no guard")
+    parser.add_argument("--max-errors", nargs="+", type=float, default=[0, 0.05], help="0 is for no guard")
     parser.add_argument("--verbose", action="store_true", help="print what the builds log")
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
