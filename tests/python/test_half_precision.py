@@ -188,15 +188,16 @@ def test_sampling_coordinates_are_not_stored_in_16_bits(device):
     assert error_of(narrow(model, device), model, inputs) < 2e-3
 
 
-def test_products_inside_a_loop_are_narrow(device):
+@pytest.mark.parametrize(("inner", "dtype"), [("fp16", "float16"), ("fp32", "float32")])
+def test_products_inside_a_loop_are_narrow(device, inner, dtype):
     body = """[loop] y = Loop (turns, , x) <body = f (int64 i, bool go, float[8, 16] h) => (bool on, float[8, 16] t) {
         on = Identity (go)
         [inner] a = MatMul (h, w)
         t = Tanh (a)
     }>"""
     model = rows(body, turns=np.int64(3), w=normal(16, 16) / 4)
-    engine = narrow(model, device, layers={"loop": "fp16"})
-    assert precisions_of(engine)["inner"] == "float16"
+    engine = narrow(model, device, layers={"loop": "fp16", "inner": inner})
+    assert precisions_of(engine)["inner"] == dtype
     assert error_of(engine, model, {"x": normal(8, 16)}) < 5e-3
 
 
