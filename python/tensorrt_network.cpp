@@ -223,6 +223,19 @@ void bind_parser(nb::module_& module) {
       .def("getError", error_fields<Bound>);
 }
 
+void bind_parser_refitter(nb::module_& module) {
+  using Bound = IParserRefitter;
+  module.def(
+      "createParserRefitter",
+      [](IRefitter& refitter, ILogger& logger) { return createParserRefitter(refitter, logger); }, kOwned);
+  Interface<Bound>(module, "IParserRefitter")
+      .def("refitFromBytes", with_model<Bound, &Bound::refitFromBytes>, nb::arg(), nb::arg().none())
+      .METHOD(refitFromFile, WithoutGil())
+      .METHOD(clearErrors)
+      .METHOD(getNbErrors)
+      .def("getError", error_fields<Bound>);
+}
+
 }  // namespace
 
 void bind_network(nb::module_& module) {
@@ -231,6 +244,7 @@ void bind_network(nb::module_& module) {
   bind_control_flow(module);
   bind_definition(module);
   bind_parser(module);
+  bind_parser_refitter(module);
 }
 
 }  // namespace trivet::tensorrt

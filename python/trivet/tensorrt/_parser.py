@@ -11,7 +11,7 @@ from trivet.tensorrt._network_base import NetworkBase
 from trivet.tensorrt._objects import Owned, Property, ReadOnly
 from trivet.tensorrt._types import AnyBuffer
 
-__all__ = ["OnnxParser", "ParserError", "get_nv_onnx_parser_version"]
+__all__ = ["OnnxParser", "OnnxParserRefitter", "ParserError", "get_nv_onnx_parser_version"]
 
 _Path: TypeAlias = "str | bytes | os.PathLike[str]"
 
@@ -142,3 +142,16 @@ class OnnxParser(_KeepsErrors):
 
     def set_builder_config(self, config: Any) -> bool:
         return True
+
+
+class OnnxParserRefitter(_KeepsErrors):
+    """Gives a refitter all of a model's weights. `refit_cuda_engine` then puts them into the engine."""
+
+    def __init__(self, refitter: Owned, logger: ILogger) -> None:
+        self._own(native.createParserRefitter(refitter._handle, ILogger._adapt(logger)), refitter, logger)
+
+    def refit_from_bytes(self, model: AnyBuffer, path: "_Path | None" = None) -> bool:
+        return bool(self._handle.refitFromBytes(model, _encoded(path)))
+
+    def refit_from_file(self, model: _Path) -> bool:
+        return bool(self._handle.refitFromFile(os.fsencode(model)))

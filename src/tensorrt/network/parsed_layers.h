@@ -9,10 +9,6 @@
 
 namespace trivet::tensorrt {
 
-// The nearest there is. A node that is like no layer is a plain ILayer of the type kPLUGIN.
-layers::LayerClass class_of(const network::Node& node);
-// For Layer::first_setting_input.
-int first_setting_input(const network::Node& node);
 // If a constant at this input is the layer's own weights.
 std::optional<nvinfer1::WeightsRole> parsed_role(const Layer& layer, int input);
 

@@ -6,7 +6,7 @@
 #include "onnx/import.h"
 #include "onnx/topics.h"
 #include "tensorrt/conversions.h"
-#include "tensorrt/network/parsed_layers.h"
+#include "tensorrt/network/node_settings.h"
 #include "tensorrt/network/parser_errors.h"
 #include "tensorrt/network/shapes.h"
 

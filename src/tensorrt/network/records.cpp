@@ -85,6 +85,15 @@ void add_requests(Records& records, const Layer& layer, BuildOptions& options) {
   }
 }
 
+// The caller sizes its buffers as if axis 0 were the batch.
+void check_follows_batch(const Tensor& output) {
+  if (output.producer == nullptr || !output.producer->is_parsed) return;
+  const Shape shape = output.model.shapes(true).value(output)->shape;
+  if (!shape.empty() && !shape[0].is_constant()) return;
+  fail(R"(output "{}" has the shape {}, which does not start with the implicit batch. Use an explicit batch.)",
+       output.record.name, to_string(shape));
+}
+
 void check_ports(const Model& model) {
   if (!model.parse_failure.empty()) fail("the network is not whole, as parsing failed: {}", model.parse_failure);
   if (model.outputs.empty()) fail("the network has no outputs; mark a tensor as one");
@@ -235,6 +244,9 @@ TensorFormat chosen_format(nvinfer1::TensorFormats allowed) {
 DefinedNetwork define(const nvinfer1::INetworkDefinition& network, bool implicit_batch, BuildOptions& options) {
   Model& model = *model_of(network);
   check_ports(model);
+  for (const TensorId id : model.outputs) {
+    if (implicit_batch) check_follows_batch(model.tensors[id]);
+  }
   options.strongly_typed = model.is_strongly_typed();
   Records records(model, implicit_batch, Records::Purpose::Build);
   for (const TensorId id : model.inputs) records.id_of(id);
