@@ -91,6 +91,7 @@ void store_bytes(std::byte* __restrict first, int64_t stride, const void* lanes,
   if (stride == 1) {
     std::copy_n(bytes, count, first);
   } else {
+#pragma GCC unroll 8
     for (int i = 0; i < count; ++i) first[i * stride] = bytes[i];
   }
 }

@@ -63,7 +63,7 @@ void load(void* __restrict lanes, const std::byte* first, int64_t stride, int co
   const auto copy = [&](int64_t step) {
     for (int i = 0; i < count; ++i) static_cast<typename Format::Wide*>(lanes)[i] = read<Format>(first, i * step);
   };
-  stride == 1 ? copy(1) : copy(stride);
+  stride == 1 ? copy(1) : (stride == 0 ? copy(0) : copy(stride));
 }
 
 template <class Format>

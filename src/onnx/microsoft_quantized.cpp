@@ -107,9 +107,9 @@ Value import_dynamic_matmul(NodeContext& node) {
 Operators microsoft_quantized_operators() {
   constexpr std::string_view kInFloats = "Computed in FP32, so a result may be one level from ONNX Runtime's.";
   return {
-      {"com.microsoft.DynamicQuantizeMatMul", import_dynamic_matmul, kUntuned},
-      {"com.microsoft.MatMulIntegerToFloat", import_matmul_to_float, kUntuned},
-      {"com.microsoft.QGemm", import_quantized_gemm, kUntuned},
+      {"com.microsoft.DynamicQuantizeMatMul", import_dynamic_matmul},
+      {"com.microsoft.MatMulIntegerToFloat", import_matmul_to_float},
+      {"com.microsoft.QGemm", import_quantized_gemm},
       {"com.microsoft.QLinearAdd", import_binary<graph::add>},
       {"com.microsoft.QLinearAveragePool", import_pool<average_pool>},
       {"com.microsoft.QLinearConcat", import_concat},

@@ -162,13 +162,12 @@ Value multiply_centered(NodeContext& node, int first_zero, int second, int secon
 
 Operators quantized_operators() {
   return {
-      {"ConvInteger", [](NodeContext& node) { return convolve_centered(node, 2, 1, 3); }, kUntuned},
+      {"ConvInteger", [](NodeContext& node) { return convolve_centered(node, 2, 1, 3); }},
       {"DequantizeLinear", import_dequantize},
       {"DynamicQuantizeLinear", import_dynamic_quantize},
-      {"MatMulInteger", [](NodeContext& node) { return cast(multiply_centered(node, 2, 1, 3), DType::Int32); },
-       kUntuned},
-      {"QLinearConv", import_qlinear_conv, kUntuned},
-      {"QLinearMatMul", import_qlinear_matmul, kUntuned},
+      {"MatMulInteger", [](NodeContext& node) { return cast(multiply_centered(node, 2, 1, 3), DType::Int32); }},
+      {"QLinearConv", import_qlinear_conv},
+      {"QLinearMatMul", import_qlinear_matmul},
       {"QuantizeLinear", import_quantize},
       // These had the 4-bit and 16-bit types first.
       {"com.microsoft.DequantizeLinear", import_dequantize},

@@ -7,8 +7,6 @@
 
 namespace trivet::onnx {
 
-inline constexpr std::string_view kUntuned = "Exact, but has no tuned kernel.";
-
 // Makes a scale or a zero point broadcast against what it belongs to.
 using Spread = std::function<Value(Value parameter)>;
 Value single(Value values);

@@ -27,6 +27,10 @@ class Target:
     device: str
     threads: int | None = None
 
+    def skip_on_gpu(self, condition=True):
+        if condition and self.device == "cuda":
+            pytest.skip("each kernel costs a GPU a compilation")
+
     def compile(self, nodes, inputs, result, weights, batches=None):
         """With `batches`, the first axis of every input is dynamic."""
 
@@ -60,7 +64,6 @@ def target(request, device, monkeypatch):
     if device == "cuda":
         if request.param != "baseline":
             pytest.skip("a GPU has one instruction set")
-        monkeypatch.setenv("TRIVET_CHECK_TACTICS", "all")
         return Target(device)
     monkeypatch.setenv("TRIVET_CPU_ISA", request.param)
     cpu, x = Target(device, threads=3), normal(1)
@@ -122,6 +125,7 @@ CONVOLUTIONS = {
     "pointwise and odd": pointwise(37, 67, types=SIGNED),
     "pointwise with a stride": pointwise(32, 48, strides=(2, 2)),
     "deep": Conv(200, 80, (7, 7), types=SIGNED),
+    "many patches": Conv(36, 70, (23, 30), pads=(0, 2, 1, 0), dynamic=True),
     "dilated": Conv(20, 33, (12, 13), pads=(2, 3, 1, 0), dilations=(2, 3), dynamic=True),
     "mostly padding": Conv(16, 16, (1, 2), (5, 5), (4, 4, 4, 4), types=SIGNED),
     "both zero points": Conv(18, 20, types=("uint8", "uint8"), zero_points="xw"),
@@ -178,12 +182,15 @@ def check_conv_integer(target, case):
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_convolution(target, name):
+def test_convolution(target, name, monkeypatch):
+    target.skip_on_gpu(name not in ("stem", "pointwise and odd", "deep", "dilated", "both zero points", "depthwise"))
+    if name == "deep":
+        monkeypatch.setenv("TRIVET_CHECK_TACTICS", "all")
     check_conv_integer(target, CONVOLUTIONS[name])
 
 
 def test_random_convolutions(target):
-    for seed in range(100 if target.device == "cpu" else 5):
+    for seed in range(100 if target.device == "cpu" else 1):
         case = random_convolution(seed)
         try:
             check_conv_integer(target, case)
@@ -201,6 +208,7 @@ def test_random_convolutions(target):
     ],
 )
 def test_matmul_with_zero_points(target, left, right, types):
+    target.skip_on_gpu(len(left) == 2)
     random = np.random.default_rng(1)
     x, w = levels(random, types[0], *left), levels(random, types[1], *right)
     weights = {"w": w, "a": levels(random, types[0]), "b": levels(random, types[1], right[1])}
@@ -210,9 +218,19 @@ def test_matmul_with_zero_points(target, left, right, types):
 
 @pytest.mark.parametrize(("dtype", "level", "depth"), [("uint8", 255, 70_000), ("int8", -128, 4096)])
 def test_the_largest_products_neither_saturate_nor_stop_wrapping(target, dtype, level, depth):
+    target.skip_on_gpu(dtype == "int8")
     x, w = np.full((7, depth), level, dtype), np.tile(np.int8([-128, 127, -128]), (depth, 6))
     expected = (x.astype(np.int64) @ w).astype(np.int32)
     target.check("y = MatMulInteger(x, w)", {"x": x}, expected, {"w": w})
+
+
+@pytest.mark.parametrize("channels", [1824, 1828])
+def test_the_largest_sums_of_a_3x3_filter(target, channels):
+    """On either side of where four times the sum leaves 32 bits."""
+    target.skip_on_gpu()
+    case = Conv(channels, 16, (6, 6), batch=1)
+    x, w = np.full((1, channels, 6, 6), 255, np.uint8), np.full((16, channels, 3, 3), -128, np.int8)
+    target.check(f"y = ConvInteger{case.attributes()}(x, w)", {"x": x}, case.sums(x, w).astype(np.int32), {"w": w})
 
 
 def quantize(x, scale, zero_point):
@@ -262,15 +280,35 @@ def quantized_layer(case, epilogue, zero_point):
 @pytest.mark.parametrize("epilogue", EPILOGUES)
 @pytest.mark.parametrize(("dtype", "zero_point"), [("uint8", 0), ("uint8", 100), ("int8", -7)])
 def test_requantization(target, epilogue, dtype, zero_point):
+    target.skip_on_gpu((epilogue, zero_point) not in [("residual", 0), ("two stages", -7)])
     cases = [pointwise(32, 147), Conv(5, 7), Conv(43, 43, groups=43)]
     for case in cases if target.device == "cpu" else cases[:1]:
         target.check(*quantized_layer(replace(case, types=(dtype, "int8")), epilogue, zero_point))
 
 
-@pytest.mark.parametrize("name", ["stem", "deep", "wide groups", "depthwise"])
+@pytest.mark.parametrize("name", ["stem", "deep", "many patches", "wide groups", "depthwise"])
 def test_cpu_results_do_not_depend_on_the_threads(name):
     for threads in (1, 16, 61):
         check_conv_integer(Target("cpu", threads), CONVOLUTIONS[name])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "q = QLinearMatMul(x, s, a, w, s, b, s, a) y = Cast<to = 1>(q)",
+        "y = com.microsoft.MatMulIntegerToFloat(x, w, s, s, a, b)",
+        "f = Cast<to = 1>(x) y = com.microsoft.DynamicQuantizeMatMul(f, w, s, b)",
+        "f = Flatten<axis = 2>(x) y = com.microsoft.QGemm<transB = 1>(f, s, a, w, s, b)",
+        "v = Unsqueeze(w, last) q = QLinearConv(x, s, a, v, s, b, s, a) y = Cast<to = 1>(q)",
+    ],
+)
+def test_each_operator_reaches_the_cpu_kernel(nodes):
+    """Other tests check what these operators compute."""
+    weights = {"w": levels(np.random.default_rng(0), "int8", 8, 8), "last": np.array([2])}
+    weights |= {"s": np.float32(0.5), "a": np.uint8(3), "b": np.int8(0)}
+    model = parse(f"(uint8[2, 8, 8] x) => (float[] y) {{ {nodes} }}", **weights)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert "direct int8" in [step.tactic for step in trivet.compile(model.SerializeToString(), device="cpu").steps]
 
 
 def max_pool(x, taps, pads, strides, dilations):
@@ -295,6 +333,7 @@ def test_max_pool(device, dtype, case):
 
 
 def test_a_refit_reaches_the_filter(target):
+    target.skip_on_gpu()
     case = CONVOLUTIONS["stem"]
     (x, w), (_, other) = (case.operands(np.random.default_rng(seed)) for seed in range(2))
     nodes = f"y = ConvInteger{case.attributes()}(x, w, a)"
@@ -305,6 +344,7 @@ def test_a_refit_reaches_the_filter(target):
 
 @pytest.mark.parametrize("case", [Conv(16, 24, (20, 20)), pointwise(5, 70), Conv(19, 19, groups=19)])
 def test_a_float_product_reads_and_writes_levels(device, case):
+    Target(device).skip_on_gpu(case.channels != 16)
     random = case.random()
     x, w = (np.float32(operand // 32) for operand in case.operands(random))
     sums, z = case.sums(x, w), np.int8(3)

@@ -60,7 +60,7 @@ class RandomProduct {
     const DType image = pick({DType::Int8, DType::UInt8});
     call.operands.resize(kFirstImageOperand);
     for (int terms = pick({1, 1, 2}); terms > 0; --terms)
-      add_term(depthwise ? channels : pick({1, 3, 8, 21, 64, 70}), image);
+      add_term(depthwise ? channels : pick({1, 3, 8, 21, 36, 64, 70, 132}), image);
     if (!depthwise) depth_ = divide_up(depth_, kQuad) * kQuad;
     call.operands[kFilterOperand] =
         add_buffer(DType::Int8, groups * divide_up(channels / groups, kPanel) * kPanel * depth_);
@@ -130,9 +130,9 @@ class RandomProduct {
   }
 
   void add_term(int64_t channels, DType type) {
-    const bool pointwise = pick({0, 0, 1}) == 1;
+    const int dense_taps = pick({0, 0, 1, 3, 3});
     const auto axis = [&](int64_t places, int64_t pitch) -> Problem::Axis {
-      if (pointwise) return {places, pitch, 1, 1, 1, 0};
+      if (dense_taps > 0) return {places, pitch, dense_taps, 1, 1, dense_taps / 2};
       return {places + pick({0, 3}), pitch, pick({1, 2, 3}), pick({1, 2}), pick({1, 1, 2}), pick({-1, 0, 1, 2})};
     };
     const Problem::Axis across = axis(sizes_.width, channels * sizes_.groups);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/kernels/integer_tiles.h"
+#include "cpu/kernels/integer_winograd.h"
 #include "cpu/kernels/stages.h"
 
 namespace trivet::cpu {
@@ -14,7 +15,10 @@ constexpr IntegerInstructionSet integer_kernel_table(
           .pack = {pack<false>, pack<true>},
           .depthwise = {multiply_depthwise<false>, multiply_depthwise<true>},
           .multiply = multiply,
-          .finish = finish_strip};
+          .finish = finish_strip,
+          .transform_patch = {kMultipliesBytes ? nullptr : transform_patch<false>,
+                              kMultipliesBytes ? nullptr : transform_patch<true>},
+          .multiply_patches = kMultipliesBytes ? nullptr : multiply_patches};
 }
 
 }  // namespace

@@ -8,7 +8,10 @@ namespace {
 
 inline constexpr int kStepBytes = 4;                    // Of a packed row
 inline constexpr int kPanelStep = kPanel * kStepBytes;  // Of a panel
+inline constexpr int kQuadSteps = kMultipliesBytes ? 1 : 2;
 inline constexpr int kTileColumns = kTileVectors * kLanes;
+// Whose weights are widened together.
+inline constexpr int kPartColumns = kTileColumns < kPanel ? kPanel : kTileColumns;
 
 TRIVET_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -59,7 +62,7 @@ struct IntegerTile {
   const int32_t* initial;  // Or null
   int64_t initial_pitch;
   int32_t* sums;
-  // Each step prefetches here, and moves on. The address need not be valid.
+  // Each quad of the depth prefetches here, and moves on. The address need not be valid.
   uintptr_t ahead;
   int64_t ahead_step;
 };
@@ -82,17 +85,19 @@ void dense_tile(const IntegerTile& tile) {
   int64_t k = -tile.steps * kStepBytes;
   do {
     __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
-    Words step[kVectors];
-    TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) {
-      step[v] = read<Words>(weights + v * kLanes / kPanel * panel_pitch + v * kLanes % kPanel * kStepBytes);
-    }
-    TRIVET_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Words levels = read<uint32_t>(rows[row] + k) + Words{};
-      TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) add_step(sums[row][v], levels, step[v]);
-    }
-    weights += kPanelStep;
     ahead += ahead_step;
-    k += kStepBytes;
+    TRIVET_UNROLL for (int turn = 0; turn < kQuadSteps; ++turn) {
+      Words step[kVectors];
+      TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) {
+        step[v] = read<Words>(weights + v * kLanes / kPanel * panel_pitch + v * kLanes % kPanel * kStepBytes);
+      }
+      TRIVET_UNROLL for (int row = 0; row < kRows; ++row) {
+        const Words levels = read<uint32_t>(rows[row] + k) + Words{};
+        TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) add_step(sums[row][v], levels, step[v]);
+      }
+      weights += kPanelStep;
+      k += kStepBytes;
+    }
   } while (k != 0);
   int32_t* const to = tile.sums;
   TRIVET_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -114,15 +119,16 @@ TRIVET_INLINE void run_dense_tile(const IntegerTile& tile, int64_t rows, int64_t
 // Runs tiles of nearly equal height, and meanwhile fetches `ahead_bytes` of the weights that come next.
 inline void run_dense_tiles(IntegerTile tile, int64_t height, int64_t columns, int64_t ahead_bytes) {
   const int64_t tiles = (height + kTileRows - 1) / kTileRows;
+  const int64_t quads = tile.steps / kQuadSteps;
   const int64_t shorter = height / tiles;
-  tile.ahead_step = least(64, (ahead_bytes - 1) / (tiles * tile.steps) + 1);
+  tile.ahead_step = least(64, (ahead_bytes - 1) / (tiles * quads) + 1);
   for (int64_t index = 0; index < tiles; ++index) {
     const int64_t rows = shorter + (index < height % tiles ? 1 : 0);
     run_dense_tile(tile, rows, columns);
     tile.rows += rows * tile.pitch;
     tile.sums += rows * kStripColumns;
     if (tile.initial) tile.initial += rows * tile.initial_pitch;
-    tile.ahead += tile.steps * tile.ahead_step;
+    tile.ahead += quads * tile.ahead_step;
   }
 }
 
@@ -172,7 +178,6 @@ inline void widen_panel(std::byte* to, const std::byte* from, int64_t quads) {
 
 // Weights are widened a part at a time, which all the rows then find in the nearest cache.
 inline void multiply_pairs(const DenseStrip& strip) {
-  constexpr int kPartColumns = kTileColumns < kPanel ? kPanel : kTileColumns;
   constexpr int64_t kPartDepth = kWidenedBytes / (2 * kStripColumns);
   constexpr int64_t kWidenedPanel = 2 * kPartDepth * kPanel;
   for (int first = 0; first < strip.columns; first += kPartColumns) {

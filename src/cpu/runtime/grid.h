@@ -45,4 +45,23 @@ inline Grid choose_grid(int64_t tiles, int64_t units, const GridRules& rules, in
   return best;
 }
 
+// Places that follow each other in one line of an image.
+struct Span {
+  int64_t row;  // Of the first, within its task
+  int64_t image, y, begin, end;
+};
+
+// For `count` places from `first` on, in images of this size.
+template <class Visit>
+void for_each_span(int64_t height, int64_t width, int64_t first, int64_t count, Visit visit) {
+  Span span{0, first / width / height, first / width % height, first % width, 0};
+  while (span.row < count) {
+    span.end = std::min(width, span.begin + count - span.row);
+    visit(span);
+    span.row += span.end - span.begin;
+    span.begin = 0;
+    if (++span.y == height) span.y = 0, ++span.image;
+  }
+}
+
 }  // namespace trivet::cpu

@@ -8,6 +8,7 @@
 
 #include "cpu/runtime/grid.h"
 #include "cpu/runtime/integer_epilogue.h"
+#include "cpu/runtime/integer_winograd.h"
 #include "cpu/runtime/strip.h"
 
 namespace trivet::cpu {
@@ -16,25 +17,6 @@ namespace {
 constexpr int64_t kMostRows = 96;
 // A task has fewer rows if they would take more than this.
 constexpr int64_t kMostRowBytes = 512 * 1024;
-
-// Pixels that follow each other in one line of the result.
-struct Span {
-  int64_t row;  // Within its block
-  int64_t image, y, begin, end;
-};
-
-template <class Visit>
-void for_each_span(const Problem& problem, const Block& block, Visit visit) {
-  const int64_t line = block.row / problem.width;
-  Span span{0, line / problem.height, line % problem.height, block.row % problem.width, 0};
-  while (span.row < block.rows) {
-    span.end = std::min(problem.width, span.begin + block.rows - span.row);
-    visit(span);
-    span.row += span.end - span.begin;
-    span.begin = 0;
-    if (++span.y == problem.height) span.y = 0, ++span.image;
-  }
-}
 
 // The places of the result along an axis at which a tap is in the image.
 struct Inside {
@@ -76,9 +58,7 @@ class IntegerStep final : public Step {
       for (int64_t tap = 0; tap < term.across.taps; ++tap) taps.push_back(inside(term.across, tap));
     }
     depth_ = depthwise_ ? levels_ : divide_up(levels_, kQuad) * kQuad;
-    // An odd number of cache lines keeps a tile's rows in different sets of the cache.
-    row_bytes_ = depthwise_ ? depth_ * int64_t{sizeof(void*)}
-                            : (divide_up(depth_ * kernels_.level_bytes, kCacheLine) | 1) * kCacheLine;
+    row_bytes_ = depthwise_ ? depth_ * int64_t{sizeof(void*)} : odd_lines(depth_ * kernels_.level_bytes);
     zeros_.resize(std::max(most_channels, depth_));
     if (signed_ && !depthwise_ && kernels_.level_bytes == 1) zero_row_.resize(depth_, std::byte{0x80});
     in_place_ = reads_in_place();
@@ -189,7 +169,7 @@ class IntegerStep final : public Step {
   }
 
   void pack_rows(const Block& block, int64_t group, std::byte* rows) const {
-    for_each_span(problem_, block, [&](const Span& span) {
+    for_each_span(problem_.height, problem_.width, block.row, block.rows, [&](const Span& span) {
       std::byte* to = rows + span.row * row_bytes_;
       for (size_t index = 0; index < problem_.terms.size(); ++index) {
         const Problem::Term& term = problem_.terms[index];
@@ -208,7 +188,7 @@ class IntegerStep final : public Step {
   }
 
   void fill_table(const Block& block, const std::byte** table) const {
-    for_each_span(problem_, block, [&](const Span& span) {
+    for_each_span(problem_.height, problem_.width, block.row, block.rows, [&](const Span& span) {
       const std::byte** entries = table + span.row;
       for (size_t index = 0; index < problem_.terms.size(); ++index) {
         const Problem::Axis axis = problem_.terms[index].across;
@@ -283,6 +263,9 @@ class IntegerStep final : public Step {
 
 std::unique_ptr<Step> integer_step(Problem problem, const loop::Program& epilogue, const IntegerInstructionSet& kernels,
                                    Processor& processor) {
+  if (suits_integer_winograd(problem, kernels)) {
+    return integer_winograd_step(std::move(problem), epilogue, kernels, processor);
+  }
   return std::make_unique<IntegerStep>(std::move(problem), epilogue, kernels, processor);
 }
 

@@ -45,6 +45,22 @@ struct DepthwiseStrip {
   int32_t* sums;
 };
 
+inline constexpr int kPatchPositions = 16;
+inline constexpr int kFewestPatchChannels = 32;
+inline constexpr int kPatchFilterBytes = 264 * 1024;
+
+// A 3x3 convolution by Winograd's F(2x2). Its channels are a multiple of kQuad.
+struct PatchStrip {
+  const std::byte* rows;  // As `transform_patch` left them
+  int64_t pitch, position_pitch, patches;
+  const std::byte* weights;  // The first panel of a dense filter
+  int64_t channels;
+  int columns;
+  std::byte* filter;  // Memory for the transformed weights
+  int32_t* products;  // Memory for patches + 1 rows of sums at each position
+  int32_t* sums;      // Each patch's two upper pixels, and then each one's lower
+};
+
 enum class Element : uint8_t { Int8, UInt8, Word };
 
 // A 32-bit value for each column c of a strip that starts at `column`: element column * step + c.
@@ -99,6 +115,9 @@ struct IntegerInstructionSet {
   void (*depthwise[2])(const DepthwiseStrip& strip);
   void (*multiply)(const DenseStrip& strip);
   void (*finish)(const Finish& finish);
+  // Null unless levels are widened.
+  void (*transform_patch[2])(const std::byte* const* pixels, int64_t channels, std::byte* to, int64_t position_pitch);
+  void (*multiply_patches)(const PatchStrip& strip);
 };
 
 extern const IntegerInstructionSet kIntegerBaseline;

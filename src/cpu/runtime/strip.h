@@ -11,6 +11,9 @@ namespace trivet::cpu {
 
 inline constexpr int64_t kCacheLine = 64;
 
+// A pitch that keeps rows of this many bytes in different sets of the cache.
+inline int64_t odd_lines(int64_t bytes) { return (divide_up(bytes, kCacheLine) | 1) * kCacheLine; }
+
 // Rows in tiles of nearly equal height: a last tile of one or two rows could not keep the multipliers busy.
 class RowTiles {
  public:
