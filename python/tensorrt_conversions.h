@@ -65,11 +65,13 @@ bool read_text(nb::handle object, Text& text, nb::object& storage) noexcept;
 nb::handle write_dims(const nvinfer1::Dims& dims) noexcept;
 nb::handle write_text(Text text) noexcept;
 
+template <class T, class Target = std::remove_cv_t<std::remove_pointer_t<T>>>
+concept PlainPointer = std::is_pointer_v<T> &&(std::is_void_v<Target> || std::is_arithmetic_v<Target> ||
+                                               std::same_as<T, cudaStream_t> || std::same_as<T, cudaEvent_t>);
+
 template <class T>
-using Crossing = std::conditional_t<
-    std::same_as<T, const char*>, Text,
-    std::conditional_t<std::same_as<T, void*> || std::same_as<T, const void*> || std::same_as<T, cudaStream_t>, Address,
-                       T>>;
+using Crossing =
+    std::conditional_t<std::same_as<T, const char*>, Text, std::conditional_t<PlainPointer<T>, Address, T>>;
 
 // Extras for Interface::def. A result is otherwise borrowed from whoever owns it.
 inline constexpr auto kOwned = nb::rv_policy::take_ownership;

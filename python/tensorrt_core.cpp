@@ -110,9 +110,8 @@ void bind(nb::module_& parent) {
       .TRIVET_METHOD(IHostMemory, type);
   Interface<ILogger>(module, "ILogger");
   nb::class_<PythonLogger, ILogger>(module, "Logger").def(nb::init<nb::handle>());
-  Interface<IErrorRecorder>(module, "IErrorRecorder");
 
-  // bind_callbacks(module);
+  bind_callbacks(module);
 
   bind_network(module);
 
@@ -120,7 +119,7 @@ void bind(nb::module_& parent) {
 
   // bind_plugins(module);
 
-  // bind_engines(module);
+  bind_engines(module);
 }
 
 }  // namespace trivet::tensorrt

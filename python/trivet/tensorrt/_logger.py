@@ -4,7 +4,7 @@ import sys
 import time
 
 from trivet.tensorrt import _enums
-from trivet.tensorrt._objects import Implemented, Lent, Owned, Scoped
+from trivet.tensorrt._objects import Implemented, Lent, Owned, Scoped, Sealed
 
 __all__ = ["IErrorRecorder", "ILogger", "Logger"]
 
@@ -20,7 +20,7 @@ class ILogger(Implemented, Scoped):
     VERBOSE = Severity.VERBOSE
 
     def log(self, severity: _enums.Severity, msg: str) -> None:
-        raise NotImplementedError("a subclass of ILogger must define log(self, severity, msg)")
+        raise self._undefined("log")
 
     def _trivet_log(self, severity: int, message: str) -> None:
         # A message may quote a name that is not UTF-8, and must still be printable.
@@ -49,7 +49,7 @@ class IErrorRecorder(Implemented):
     MAX_DESC_LENGTH = 127
 
     def report_error(self, val: _enums.ErrorCodeTRT, desc: str) -> bool:
-        raise NotImplementedError("a subclass of IErrorRecorder must define report_error(self, val, desc)")
+        raise self._undefined("report_error")
 
     def num_errors(self) -> int:
         raise NotImplementedError
@@ -70,7 +70,7 @@ class IErrorRecorder(Implemented):
         return bool(self.report_error(_enums.ErrorCodeTRT(code), description))
 
 
-class Reporting(Owned):
+class Reporting(Owned, Sealed):
     """An object that can be given an error recorder."""
 
     error_recorder = Lent("setErrorRecorder", IErrorRecorder)

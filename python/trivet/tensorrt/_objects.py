@@ -1,9 +1,10 @@
 """What the classes of this package are made of. Each wraps a handle, whose methods have their C++ names."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, ClassVar, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, overload
 
 from trivet._native import tensorrt as native
+from trivet.tensorrt._versions import note_legacy_call
 
 T = TypeVar("T")
 _Owned = TypeVar("_Owned", bound="Owned")
@@ -26,6 +27,19 @@ class Wrapper:
     _handle: Any
 
 
+class Sealed:
+    """Refuses unknown attributes, so that a setting that Trivet lacks does not seem to have worked."""
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: object) -> None:
+            # A program's own subclass may keep what it likes.
+            kind = type(self)
+            if not (name.startswith("_") or hasattr(kind, name)) and kind.__module__.startswith("trivet."):
+                raise AttributeError(f"{kind.__name__} has no attribute {name!r}")
+            super().__setattr__(name, value)
+
+
 class Implemented:
     """An interface that programs subclass. It needs no __init__, since they often forget to call it."""
 
@@ -34,6 +48,9 @@ class Implemented:
 
     def __init__(self) -> None:
         pass
+
+    def _undefined(self, method: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} must define {method}")
 
     @classmethod
     def _adapt(cls, instance: object) -> Any:
@@ -64,6 +81,12 @@ class Owned(Wrapper, Scoped):
         self._kept_handles["parents"] = [_handle_of(parent) for parent in parents]
         native.keep_alive(handle, self._kept_handles)
 
+    def _create(self, handle: Any, *parents: object) -> None:
+        """For constructors, which cannot give None."""
+        if handle is None:
+            raise RuntimeError(f"the {type(self).__name__} could not be made: its logger was told why")
+        self._own(handle, *parents)
+
     @classmethod
     def _adopt(cls: type[_Owned], handle: Any, *parents: object) -> _Owned:
         """Wraps a call's result. A failure gives None, which the annotations leave out so that callers stay short."""
@@ -77,6 +100,14 @@ class Owned(Wrapper, Scoped):
         """Keeps `thing` alive, in place of what had this role. Call it after the C++ object has let go of that."""
         self._kept[role] = thing
         self._kept_handles[role] = _handle_of(thing)
+
+    def _keep_if(self, succeeded: bool, role: Hashable, thing: object) -> bool:
+        if succeeded:
+            self._keep(role, thing)
+        return succeeded
+
+    def _parent(self, kind: type[T]) -> T:
+        return next(parent for parent in self._kept["parents"] if isinstance(parent, kind))
 
 
 def _handle_of(thing: object) -> Any:
@@ -115,6 +146,14 @@ class Property(ReadOnly[T]):
 
     def __set__(self, instance: Wrapper, value: Any) -> None:
         getattr(instance._handle, self._setter)(self._convert(value))
+
+
+class LegacyProperty(Property[T]):
+    """One that version 10 lacks. Only setting it counts as an old call, since `hasattr` reads it."""
+
+    def __set__(self, instance: Wrapper, value: Any) -> None:
+        note_legacy_call()
+        super().__set__(instance, value)
 
 
 class Lent(Generic[T]):

@@ -62,6 +62,11 @@ def volume(iterable: Iterable[int]) -> int:
     return math.prod(iterable)
 
 
+def integers_at(address: int, count: int) -> list[int]:
+    """Reads an array of int64 that the library gave, which is null after a failure."""
+    return list(memoryview(_Bytes(address, count * 8)).cast("q")) if address and count > 0 else []
+
+
 def _axis(index: int) -> Any:
     return property(lambda dims: dims[index], lambda dims, size: dims.__setitem__(index, size))
 
@@ -196,7 +201,7 @@ class Weights:
             raise ValueError("these weights have a type and a size, but no values")
         view = _View(self._fields[1], max(self.nbytes, 0))
         view.owner = self
-        return np.frombuffer(view if self.size > 0 else b"", _ARRAY_TYPES.get(self.dtype, np.uint8))
+        return np.frombuffer(memoryview(view) if self.size > 0 else b"", _ARRAY_TYPES.get(self.dtype, np.uint8))
 
 
 class _View(_Bytes):

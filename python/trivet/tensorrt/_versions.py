@@ -11,13 +11,18 @@ __version__: str = os.environ.get(_VARIABLE) or native.version
 if not re.fullmatch(r"[0-9]+(\.[0-9]+)*", __version__):
     raise ImportError(f"{_VARIABLE} is {__version__!r}, but must be a version such as 8.6.1")
 
-_is_legacy_program = int(__version__.split(".")[0]) < 10
+NAMES_OLD_VERSION = int(__version__.split(".")[0]) < 10
+_is_legacy_program = NAMES_OLD_VERSION
 
 
 def note_legacy_call() -> None:
     """For every call that version 10 lacks and that a program does not make just to find out the version."""
     global _is_legacy_program
     _is_legacy_program = True
+
+
+def is_legacy_program() -> bool:
+    return _is_legacy_program
 
 
 def require_legacy_program(attribute: str) -> None:
