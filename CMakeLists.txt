@@ -32,8 +32,14 @@ target_link_libraries(trivet_internal INTERFACE trivet_dependencies)
 target_compile_options(trivet_internal INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare $<$<BOOL:${TRIVET_WERROR}>:-Werror>)
 
+# An installation, with bin/, include/ and lib/, that is also the Python package. It works wherever it is copied to.
+set(home ${PROJECT_BINARY_DIR}/python/trivet)
+set(soversion ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
 add_subdirectory(src)
 add_subdirectory(cli)
+include(cmake/install.cmake)
 add_subdirectory(python)
 
 if(TRIVET_TESTS)

@@ -223,6 +223,7 @@ std::string help_text() {
   trivet strip model.engine --saveEngine=stripped.engine
   trivet refit stripped.engine --onnx=model.onnx --saveEngine=model.engine
   trivet inspect model.engine [--json | --dot]
+  trivet shim DIR | --install | --uninstall
 )";
   const auto add_line = [&](std::string_view usage, std::string_view help) {
     text += formatted("  {:<31}{}\n", usage, help);

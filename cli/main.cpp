@@ -14,6 +14,7 @@
 #include "measure.h"
 #include "report.h"
 #include "shapes.h"
+#include "shim.h"
 #include "trivet/version.h"
 #include "weights.h"
 
@@ -119,6 +120,7 @@ int run(std::span<const std::string_view> command_line) {
     return 0;
   }
   if (arguments.front() == "inspect") return succeeds(inspect, arguments.subspan(1)) ? 0 : 1;
+  if (arguments.front() == "shim") return succeeds(shim, arguments.subspan(1)) ? 0 : 1;
 
   // Scripts written for trtexec look for exactly these first and last lines.
   const auto banner = [&](std::string_view state) {

@@ -17,12 +17,11 @@ if(NOT nanobind_FOUND)
   return()
 endif()
 
-set(package ${CMAKE_CURRENT_BINARY_DIR}/trivet)
-
 file(GLOB bindings CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP ${bindings})
 target_link_libraries(_native PRIVATE trivet)
-set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${home}
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/lib)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} trivet/*.py trivet/*.pyi trivet/py.typed)
 foreach(source IN LISTS sources)
@@ -31,7 +30,7 @@ foreach(source IN LISTS sources)
   list(APPEND copies ${CMAKE_CURRENT_BINARY_DIR}/${source})
 endforeach()
 add_custom_target(trivet_python ALL DEPENDS ${copies})
-add_dependencies(trivet_python _native)
+add_dependencies(trivet_python _native trivet_installation)
 
 if(TRIVET_PYTHON_INSTALL_DIR)
   install(TARGETS _native LIBRARY DESTINATION ${TRIVET_PYTHON_INSTALL_DIR}/trivet)

@@ -29,6 +29,16 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 set_target_properties(trivet PROPERTIES DEFINE_SYMBOL "" LINK_DEPENDS ${exports})
 target_link_options(trivet PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined LINKER:-Bsymbolic-functions)
 
+set_target_properties(trivet trivet_runtime_shared PROPERTIES
+  SOVERSION ${soversion} LIBRARY_OUTPUT_DIRECTORY ${home}/lib)
+
+# The names that find_package(Trivet) gives, for projects that use add_subdirectory.
+add_library(Trivet::trivet ALIAS trivet)
+add_library(Trivet::runtime ALIAS trivet_runtime_shared)
+add_library(Trivet::nvinfer INTERFACE IMPORTED GLOBAL)
+target_include_directories(Trivet::nvinfer INTERFACE ${PROJECT_SOURCE_DIR}/include/trivet/tensorrt)
+target_link_libraries(Trivet::nvinfer INTERFACE trivet)
+
 # They scan every weight, in loops that must vectorise.
 set_source_files_properties(base/dtype.cpp passes/magnitudes.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import onnx.parser
@@ -11,6 +12,7 @@ from fake_driver import FakeDriver, installed
 pytest.register_assert_rewrite("command_helpers", "node_cases", "onnx_helpers", "trt_helpers")
 
 ROOT = Path(__file__).resolve().parents[2]
+PACKAGE = Path(trivet.__file__).resolve().parent
 
 
 def pytest_addoption(parser):
@@ -69,10 +71,19 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def trivet_command():
-    command = os.environ.get("TRIVET_COMMAND") or shutil.which(ROOT / "build/bin/trivet") or shutil.which("trivet")
+    command = os.environ.get("TRIVET_COMMAND") or shutil.which(ROOT / "build/bin/trivet")
+    command = command or shutil.which(PACKAGE / "bin/trivet")
     if not command:
         pytest.fail("found no trivet command: run ./dev setup, or set TRIVET_COMMAND")
-    return Path(command).resolve()
+    return Path(command).absolute()
+
+
+@pytest.fixture(scope="session")
+def shim(tmp_path_factory):
+    """What `trivet shim` writes, for the very library that this process has loaded."""
+    folder = tmp_path_factory.mktemp("shim")
+    subprocess.run([PACKAGE / "bin/trivet", "shim", folder], check=True, stdout=subprocess.DEVNULL)
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,7 @@ def program(trivet_command):
 @pytest.fixture(scope="module")
 def library(program):
     return Path(
-        re.search(r"libtrivet_runtime\.so => (.*) \(0x", subprocess.check_output(["ldd", program], text=True))[1]
+        re.search(r"libtrivet_runtime\.so\S* => (.*) \(0x", subprocess.check_output(["ldd", program], text=True))[1]
     )
 
 
@@ -36,7 +36,7 @@ def needed_by(binary):
 
 
 def test_it_links_only_the_c_and_cpp_runtimes(program, library):
-    assert needed_by(program) == ["libtrivet_runtime.so"]
+    assert needed_by(program) == [library.name]
     assert needed_by(library) == []
 
 

@@ -29,7 +29,7 @@ std::vector<fs::path> package_folders() {
   std::vector<fs::path> folders;
   Dl_info self{};
   if (dladdr(reinterpret_cast<void*>(&environment), &self) != 0 && self.dli_fname != nullptr) {
-    for (fs::path up = fs::absolute(self.dli_fname, ignored); up.has_relative_path(); up = up.parent_path()) {
+    for (fs::path up = fs::canonical(self.dli_fname, ignored); up.has_relative_path(); up = up.parent_path()) {
       if (up.filename() == "site-packages" || up.filename() == "dist-packages") folders.push_back(up);
     }
   }
