@@ -78,6 +78,8 @@ void add_input_files(Options& options, std::string_view value) {
 
 void add_weights(Options& options, std::string_view value) { options.weights.emplace_back(value); }
 
+void add_plugins(Options& options, std::string_view value) { options.plugins.emplace_back(value); }
+
 void ignore(Options& /*options*/, std::string_view /*value*/) {}
 
 void set_duration(Options& options, std::string_view value) {
@@ -97,6 +99,9 @@ constexpr Flag kFlags[] = {
     {Model, "weights", "FILE", "A .safetensors or .npz file to refit from; may be repeated", add_weights},
     {Model, "loadEngine", "FILE", "Load an engine instead of building one", set_text<&Options::load_engine>},
     {Model, "saveEngine", "FILE", "Save the engine", set_text<&Options::save_engine>},
+    {Model, "plugins", "FILE", "A library of plugins to load first; may be repeated", add_plugins},
+    {Model, "staticPlugins", "FILE", "The same", add_plugins},
+    {Model, "dynamicPlugins", "FILE", "The same", add_plugins},
     {Model, "skipInference", "", "Stop once the engine is built or loaded", turn_on<&Options::skip_inference>},
 
     {Build, "minShapes", "SHAPES", "The smallest input shapes to accept", add_to_profile<&ProfileShapes::min>},

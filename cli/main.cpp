@@ -15,6 +15,7 @@
 #include "report.h"
 #include "shapes.h"
 #include "shim.h"
+#include "trivet/plugins.h"
 #include "trivet/version.h"
 #include "weights.h"
 
@@ -89,6 +90,7 @@ void strip(const Options& options) {
 void obey(std::span<const std::string_view> arguments) {
   const Options options = parse_arguments(arguments);
   validate(options);
+  for (const std::filesystem::path& library : options.plugins) check(load_plugin_library(library));
   switch (options.command) {
     case Command::BuildAndRun: build_and_run(options); break;
     case Command::Refit: refit(options); break;

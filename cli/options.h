@@ -26,7 +26,7 @@ struct Options {
   std::filesystem::path onnx;
   std::filesystem::path load_engine;
   std::filesystem::path save_engine;
-  std::vector<std::filesystem::path> weights;
+  std::vector<std::filesystem::path> weights, plugins;
 
   bool fp16 = false, bf16 = false, int8 = false, fp8 = false;
   bool no_tf32 = false;

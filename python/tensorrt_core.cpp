@@ -117,7 +117,7 @@ void bind(nb::module_& parent) {
 
   // bind_layers(module);
 
-  // bind_plugins(module);
+  bind_plugins(module);
 
   bind_engines(module);
 }

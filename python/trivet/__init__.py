@@ -16,6 +16,7 @@ from trivet._compile import compile
 from trivet._inspect import inspect
 from trivet._model import Model, Step, TensorInfo, default_device, load
 from trivet._native import version as trivet_version
+from trivet._plugin_library import load_plugin_library
 from trivet._refitter import ModelRefitter, WeightInfo
 from trivet._timing_cache import TimingCache
 
@@ -37,6 +38,7 @@ __all__ = [
     "default_device",
     "inspect",
     "load",
+    "load_plugin_library",
     "trivet_version",
 ]
 

@@ -40,14 +40,18 @@ void check_options(const BuildOptions& options) {
   }
 }
 
+bool has_node(const network::Network& network, bool (*test)(const network::Node&)) {
+  const auto has_such = [&](const auto& graph) { return std::ranges::any_of(graph.nodes, test); };
+  return has_such(network) || std::ranges::any_of(network.bodies, has_such);
+}
+
 bool is_quantized(const network::Network& network) {
   const auto quantizes = [](const network::Node& node) {
     const std::string_view kind = std::string_view(node.kind).substr(node.kind.rfind('.') + 1);
     return kind.ends_with("QuantizeLinear") || kind == "DequantizeLinear" || kind.starts_with("QLinear") ||
            kind.ends_with("Integer");
   };
-  const auto has_such = [&](const auto& graph) { return std::ranges::any_of(graph.nodes, quantizes); };
-  return has_such(network) || std::ranges::any_of(network.bodies, has_such);
+  return has_node(network, quantizes);
 }
 
 void report_calibration(CalibrationMethod method, size_t batches, const Logger& logger) {
@@ -61,6 +65,12 @@ void report_calibration(CalibrationMethod method, size_t batches, const Logger& 
 plan::Plan build_plan(const network::Network& network, runtime::Device& device, const BuildOptions& options,
                       const Logger& logger, SharedTimings* timing_cache) {
   check_options(options);
+  if (!device.is_present() && has_samples(options.calibration) &&
+      has_node(network, [](const network::Node& node) { return node.plugin != nullptr; })) {
+    fail(
+        "a plugin cannot run on samples for a GPU that is only a target. Give a calibration cache, or build on the "
+        "GPU.");
+  }
   BuildOptions asked = options;
   if (takes_ranges(options.precision) && is_quantized(network)) {
     log(logger, Severity::Info,

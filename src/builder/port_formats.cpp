@@ -5,9 +5,9 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "builder/arrangement.h"
+#include "builder/layouts.h"
 #include "builder/name_patterns.h"
 #include "graph/build.h"
-#include "ops/axes.h"
 #include "passes/quantized_values.h"
 #include "passes/rewrite.h"
 
@@ -16,50 +16,6 @@ namespace {
 
 using graph::Value;
 using Formats = std::map<std::string, IoFormat>;
-
-Shape port_shape(const Shape& shape, TensorFormat format) {
-  if (format == TensorFormat::Linear) return shape;
-  const Arrangement layout = arrangement_of(format);
-  if (layout.channel_axis(shape.size()) < 0) {
-    fail("the format {} needs at least {} axes, but its shape is {}. Leave it linear (chw).", layout.name,
-         layout.spatial_axes + 1, to_string(shape));
-  }
-  if (layout.lanes > 1 && !shape[layout.channel_axis(shape.size())].is_constant()) {
-    fail("the format {} pads the channels, so their number must be fixed, but its shape is {}", layout.name,
-         to_string(shape));
-  }
-  return layout.arranged(shape);
-}
-
-Value to_layout(Value x, TensorFormat format) {
-  const Shape wanted = port_shape(x->shape, format);
-  if (format == TensorFormat::Linear) return x;
-  const Arrangement layout = arrangement_of(format);
-  int axis = layout.channel_axis(x->shape.size());
-  std::vector<Dim> after(x->rank());
-  after[axis] = round_up(x->shape[axis], layout.lanes) - x->shape[axis];
-  x = pad(x, std::vector<Dim>(x->rank()), after, scalar_like(x, 0));
-  if (layout.blocked) {
-    Shape split = x->shape;
-    split[axis] = wanted[axis];
-    split.insert(split.begin() + ++axis, layout.lanes);
-    x = reshape(x, split);
-  }
-  std::vector<int> order = ops::axis_range(0, x->rank());
-  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
-  return permute(x, order);
-}
-
-Value from_layout(Value x, TensorFormat format, const Shape& shape) {
-  if (format == TensorFormat::Linear) return x;
-  const Arrangement layout = arrangement_of(format);
-  const int axis = layout.channel_axis(shape.size());
-  std::vector<int> order = ops::axis_range(0, x->rank());
-  std::rotate(order.begin() + axis + (layout.blocked ? 1 : 0), order.end() - 1, order.end());
-  Shape padded = shape;
-  padded[axis] = round_up(shape[axis], layout.lanes);
-  return slice_axis(reshape(permute(x, order), padded), axis, 0, shape[axis]);
-}
 
 bool is_port_float(DType type) { return is_float(type) && bits_of(type) >= 16; }
 bool is_port_integer(DType type) {
@@ -122,7 +78,7 @@ void apply_to_inputs(const Formats& formats, const BuildOptions& options, graph:
       const Conversion conversion(name, input->type, format->second, options);
       const TensorFormat layout = format->second.format;
       graph.current_origins = {formatted("format of {}", name)};
-      const Value port = graph.add(graph::Input{name}, {}, conversion.port_type(), port_shape(input->shape, layout));
+      const Value port = graph.add(graph::Input{name}, {}, conversion.port_type(), layout_shape(input->shape, layout));
       note_layout(notes, name, layout, input->shape);
       const Value value = conversion.to_model(from_layout(port, layout, input->shape));
       replacements[std::exchange(input, port)] = value;
@@ -184,7 +140,7 @@ Annotations apply_formats(const network::Network& network, const BuildOptions& o
       const auto range = profile.shapes.find(name);
       if (range == profile.shapes.end()) continue;
       for (Dims* sizes : {&range->second.min, &range->second.opt, &range->second.max}) {
-        *sizes = evaluate(port_shape(to_shape(*sizes), format.format), {});
+        *sizes = evaluate(layout_shape(to_shape(*sizes), format.format), {});
       }
     }
   }

@@ -5,6 +5,7 @@
 #include "onnx/topics.h"
 #include "plan/decoder.h"
 #include "plan/encoder.h"
+#include "plugins/built_in.h"
 #include "trivet/version.h"
 
 // The fields of format kNetworkRecords. The bindings stop compiling when a record gains one, which must then be stored
@@ -86,6 +87,8 @@ void restore_nodes(const network::Network& network, std::vector<network::Node>& 
     const onnx::Operator* entry = onnx::find_operator(node.kind);
     node.expander = entry != nullptr ? entry->expander : onnx::port_expander(node.kind);
     if (node.expander == nullptr) node.expander = layers::find_expander(node.kind);
+    const plugins::BuiltIn* plugin = node.expander == nullptr ? plugins::find_built_in(node.kind) : nullptr;
+    if (plugin != nullptr) node.expander = plugin->expander;
   }
 }
 

@@ -10,6 +10,7 @@
 #include "formats/onnx_model.h"
 #include "onnx/ports.h"
 #include "onnx/topics.h"
+#include "plugins/source.h"
 
 namespace trivet::onnx {
 namespace {
@@ -191,14 +192,15 @@ class Importer {
     for (const std::string& name : from.inputs) node.inputs.push_back(tensor_id(name));
     for (const std::string& name : from.outputs) node.outputs.push_back(tensor_id(name));
     if (const Operator* entry = find_operator(node.kind)) node.expander = entry->expander;
-    if (!node.expander) unknown_.insert(node.kind);
     try {
       for (const auto& [name, value] : from.attributes) node.attributes.emplace(name, import_attribute(name, value));
       for (const TensorId id : node.inputs) check_readable(id);
       node.version = version_of(from);
+      if (!node.expander) plugins::find_for(node, from.op);
     } catch (const Error& error) {
       node.refusal = error.what();
     }
+    if (!node.expander) unknown_.insert(node.kind);
     return node;
   }
 

@@ -111,3 +111,14 @@ def driver(library):
     """The fake, in use. A test that leaves a fault or a leak fails."""
     with installed(library):
         yield library
+
+
+@pytest.fixture
+def python_creator():
+    from python_plugins import PlanesCreator, WrapCreator
+
+    registry, creators = trivet.get_plugin_registry(), [WrapCreator(), PlanesCreator()]
+    assert all(registry.register_creator(each, "") for each in creators)
+    assert registry.get_creator("Wrap", "1") is creators[0]
+    yield creators[0]
+    assert all(registry.deregister_creator(each) for each in creators)

@@ -11,6 +11,7 @@ import pytest
 import trivet
 from fake_driver import installed
 from onnx_helpers import normal, parse
+from python_plugins import Planes, PlanesCreator
 
 GRAPH = """(float[n, 16, 12, 12] x) => (float[n, 64, 6, 6] y) {
     a = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (x, w, b)
@@ -426,3 +427,33 @@ def test_the_fake_notices_a_tensor_that_was_freed(files, library):
         library.call("cuMemFree_v2", freed)
         assert "CUDA failed" in error_of(lambda: enqueue(engine, freed, library.allocate(1 << 20)))
         engine = None
+
+
+def test_the_steps_round_a_plugin_keep_their_graphs(driver, nvrtc):
+    streams, counted = [], [["cuGraphLaunch"], ["cuLaunchKernelEx"], WAITS_AND_ALLOCATIONS]
+
+    class Noted(Planes):
+        def clone(self):
+            return Noted()
+
+        def enqueue(self, *arguments):
+            streams.append(arguments[-1])
+
+    creator = PlanesCreator()
+    creator.create_plugin = lambda name, fields: Noted()
+    assert trivet.get_plugin_registry().register_creator(creator)
+    graph = "(float[n, 16, 12, 12] x) => (float[n, 64, 6, 6] y) { p = Planes (x) "
+    graph += "y = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (p, w) }"
+    engine = build(parse(graph, w=normal(64, 16, 3, 3)), precision="fp16", shapes=SHAPES, optimization_level=0)
+    assert trivet.get_plugin_registry().deregister_creator(creator)
+    with driver.context():
+        x, y = allocate_tensors(driver)
+        for _ in range(2):
+            enqueue(engine, x, y)
+        graphs, kernels, waits = (driver.calls(*names) for names in counted)
+        enqueue(engine, x, y)
+        assert [driver.calls(*names) for names in counted] == [graphs + 2, kernels, waits]
+        with driver.capture() as stream:
+            enqueue(engine, x, y, stream=stream)
+        assert streams == [0, 0, 0, stream]
+        del engine

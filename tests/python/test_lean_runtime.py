@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import trivet
-from onnx_helpers import onnxruntime_outputs, relative_error
+from onnx_helpers import onnxruntime_outputs, parse, relative_error
 from test_engines import SHAPES, network, saved
 
 SYSTEM_LIBRARIES = re.compile(r"(libc|libm|libdl|libpthread|libgcc_s|libstdc\+\+|libc\+\+(abi)?|ld-linux.*)\.so\.\d+")
@@ -61,3 +61,11 @@ def test_it_says_that_it_cannot_rebuild_a_portable_engine(program):
     result = subprocess.run([program, engine, "cpu"], capture_output=True, text=True)
     assert result.returncode == 1
     assert re.search("built for a GPU .* is portable, but only libtrivet can build it again", result.stderr)
+
+
+def test_it_says_that_it_has_no_plugins(program, python_creator, tmp_path):
+    model = parse("(float[n,2,2,2] x) => (float[n,2,2,2] y) { y = Planes (x) }")
+    trivet.compile(model.SerializeToString(), device="cpu").save(tmp_path / "engine")
+    result = subprocess.run([program, tmp_path / "engine", "cpu"], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "(plugin Planes): only libtrivet has plugins" in result.stderr

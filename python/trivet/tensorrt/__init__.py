@@ -14,6 +14,9 @@ from trivet.tensorrt._layers import *
 from trivet.tensorrt._logger import *
 from trivet.tensorrt._network import *
 from trivet.tensorrt._parser import *
+from trivet.tensorrt._plugin_interfaces import *
+from trivet.tensorrt._plugin_types import *
+from trivet.tensorrt._plugins import *
 from trivet.tensorrt._refitter import *
 from trivet.tensorrt._runtime import *
 from trivet.tensorrt._types import *

@@ -1,13 +1,15 @@
 """All of INetworkDefinition but the calls that add typed layers."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from trivet.tensorrt._control_flow import IIfConditional, ILoop
 from trivet.tensorrt._enums import DataType, NetworkDefinitionCreationFlag
 from trivet.tensorrt._layer import ILayer, ITensor, tagged
 from trivet.tensorrt._logger import Reporting
 from trivet.tensorrt._objects import Property, ReadOnly
+from trivet.tensorrt._plugin_interfaces import IPluginV2, IPluginV3
+from trivet.tensorrt._plugins import IPluginV2Layer, IPluginV3Layer, add_plugin
 from trivet.tensorrt._types import AnyDims, AnyWeights, Dims, Weights
 
 _Layer = TypeVar("_Layer", bound=ILayer)
@@ -59,6 +61,14 @@ class NetworkBase(Reporting):
 
     def add_if_conditional(self) -> IIfConditional:
         return IIfConditional._wrap(self._handle.addIfConditional(), self)
+
+    def add_plugin_v2(self, inputs: Iterable[ITensor], plugin: IPluginV2) -> IPluginV2Layer:
+        return cast(IPluginV2Layer, add_plugin(self, inputs, [], plugin, IPluginV2))
+
+    def add_plugin_v3(
+        self, inputs: Iterable[ITensor], shape_inputs: Iterable[ITensor], plugin: IPluginV3
+    ) -> IPluginV3Layer:
+        return cast(IPluginV3Layer, add_plugin(self, inputs, shape_inputs, plugin, IPluginV3))
 
     def get_input(self, index: int) -> ITensor:
         return ITensor._wrap(self._handle.getInput(index), self)

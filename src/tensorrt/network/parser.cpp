@@ -9,6 +9,7 @@
 #include "tensorrt/network/node_settings.h"
 #include "tensorrt/network/parser_errors.h"
 #include "tensorrt/network/shapes.h"
+#include "tensorrt/plugins/layers.h"
 
 namespace trivet::tensorrt {
 namespace {
@@ -75,7 +76,10 @@ class Adoption {
   }
 
   Layer& add_layer(network::Node node) {
-    Layer& layer = model_.layers.emplace_back(model_, static_cast<int>(model_.layers.size()), class_of(node));
+    const std::optional<PluginLayer> plugin = plugin_layer(node, model_.reporter);
+    Layer& layer = model_.layers.emplace_back(model_, static_cast<int>(model_.layers.size()),
+                                              plugin ? plugin->typed : class_of(node));
+    if (plugin) layer.companion_object = plugin->companion;
     layer.is_parsed = true;
     layer.node = std::move(node);
     for (const TensorId id : layer.node.outputs) {
@@ -167,7 +171,8 @@ class Parser final : public KeepsErrors<nvonnxparser::IParser> {
   bool parseModelProto() noexcept override { return parse_loaded("IParser::parseModelProto"); }
 
   bool supportsOperator(const char* name) const noexcept override {
-    return name != nullptr && (onnx::find_operator(name) != nullptr || std::string_view(name) == "Constant");
+    return name != nullptr && (onnx::find_operator(name) != nullptr || std::string_view(name) == "Constant" ||
+                               getPluginRegistry()->getCreator(name, "1") != nullptr);
   }
 
   int64_t getNbSubgraphs() noexcept override { return std::ssize(subgraphs_); }
