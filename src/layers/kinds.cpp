@@ -10,7 +10,8 @@ namespace {
 const std::map<std::string_view, Kind>& all_kinds() {
   static const auto kinds = [] {
     std::map<std::string_view, Kind> table;
-    for (const auto topic : {basic_kinds, boundary_kinds}) {
+    for (const auto topic : {arithmetic_kinds, attention_kinds, basic_kinds, boundary_kinds, indexing_kinds,
+                             movement_kinds, product_kinds, quantization_kinds, statistics_kinds}) {
       for (const Kind& kind : topic()) table.emplace(kind.name, kind);
     }
     return table;
@@ -28,6 +29,11 @@ graph::Value expand_layer(network::NodeContext& node) {
 }
 
 }  // namespace
+
+network::Array double_setting(double value) {
+  const auto bytes = std::as_bytes(std::span(&value, 1));
+  return {DType::Float64, {}, Bytes(std::vector(bytes.begin(), bytes.end()))};
+}
 
 const Kind* find_kind(std::string_view name) {
   const auto found = all_kinds().find(name);

@@ -1,5 +1,6 @@
 // TensorRT's layers, as a table for each topic. A layer is a network::Node whose attributes are its settings, under
 // their Python names: an integer for a number, a flag or an enum; a float; a text; or a list of integers or floats.
+// A double is an Array, and so must its default be.
 #pragma once
 
 #include <functional>
@@ -14,6 +15,8 @@
 namespace trivet::layers {
 
 using Attributes = std::map<std::string, network::Attribute>;
+
+network::Array double_setting(double value);
 
 // A setting of type Weights. The expander finds it as a constant vector at `input`, unless it is empty; its DataType is
 // the attribute "<setting>.type". A layer that has both those weights and a tensor at that input is refused.
@@ -50,11 +53,20 @@ struct Kind {
   // Runs once, after the add call's settings, for defaults that depend on those or on the rank of input 0. That is as
   // the program sees it, and -1 if it is not known.
   void (*complete)(Attributes& settings, const std::function<int()>& rank) = nullptr;
+  // Runs after each change of a setting, for those that stand for others.
+  void (*changed)(Attributes& settings, std::string_view setting) = nullptr;
 };
 using Kinds = std::vector<Kind>;
 
+Kinds arithmetic_kinds();
+Kinds attention_kinds();
 Kinds basic_kinds();
 Kinds boundary_kinds();
+Kinds indexing_kinds();
+Kinds movement_kinds();
+Kinds product_kinds();
+Kinds quantization_kinds();
+Kinds statistics_kinds();
 
 inline constexpr std::string_view kPrefix = "tensorrt.";
 

@@ -8,19 +8,9 @@
 #include "base/error.h"
 #include "formats/onnx_model.h"
 #include "onnx/arguments.h"
+#include "ops/padding.h"
 
 namespace trivet::onnx {
-namespace {
-
-// So that there is one position for each `stride` elements.
-void pad_to_same(graph::WindowAxis& axis, const Dim& extent, bool odd_one_first) {
-  const Dim total = max((ceil_div(extent, axis.stride) - 1) * axis.stride + axis.span() - extent, 0);
-  axis.pad_before = odd_one_first ? ceil_div(total, 2) : floor_div(total, 2);
-  // No window reaches further than `total`, and a constant sum keeps a symbolic result's size simple.
-  axis.pad_after = (total.is_constant() ? total : axis.span() - 1) - axis.pad_before;
-}
-
-}  // namespace
 
 DType supported_type(DType type, std::string_view what) {
   if (size_of(type) == 0) fail("{} has the type {}, which is not supported", what, formats::onnx_type_name(type));
@@ -94,7 +84,7 @@ std::vector<graph::WindowAxis> window_axes(NodeContext& node, Value image, const
   std::vector<graph::WindowAxis> axes;
   for (size_t i = 0; i < count; ++i) {
     axes.push_back({sizes[i], strides[i], dilations[i], pads[i], pads[count + i]});
-    if (same) pad_to_same(axes.back(), image->shape[2 + i], mode == "SAME_LOWER");
+    if (same) ops::pad_to_same(axes.back(), image->shape[2 + i], mode == "SAME_LOWER");
   }
   return axes;
 }

@@ -1,10 +1,10 @@
 // Operators that put a border round a tensor.
+#include "ops/padding.h"
 #include "base/dtype.h"
 #include "base/error.h"
 #include "graph/known_values.h"
 #include "onnx/operators.h"
 #include "onnx/runtime_axes.h"
-#include "ops/arithmetic.h"
 #include "ops/axes.h"
 
 namespace trivet::onnx {
@@ -27,12 +27,8 @@ Value extend_axis(Value x, int axis, const Dim& before, const Dim& after, const 
   graph.require_at_most(min(before + after, 1), extent,
                         formatted("axis {} of {} is empty, so it has nothing to repeat", axis, to_string(x->shape)));
   Value positions = subtract(iota(graph, before + extent + after, axis, x->rank()), size_value(graph, before));
-  if (mode == "wrap") positions = ops::floor_remainder(positions, size_value(graph, extent));
-  if (mode == "reflect") {
-    const Value period = size_value(graph, 2 * extent - 2);
-    positions = ops::floor_remainder(positions, period);
-    positions = minimum(positions, subtract(period, positions));
-  }
+  if (mode == "wrap") positions = ops::wrapped(positions, extent);
+  if (mode == "reflect") positions = ops::reflected(positions, extent);
   return gather(x, {axis}, {positions});  // Clamping is what "edge" means.
 }
 

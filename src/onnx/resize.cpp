@@ -1,12 +1,9 @@
 // Operators that change an image's resolution.
 #include "ops/resize.h"
 
-#include <cmath>
-
 #include "graph/known_values.h"
 #include "onnx/arguments.h"
 #include "ops/axes.h"
-#include "ops/elementwise.h"
 
 namespace trivet::onnx {
 namespace {
@@ -38,27 +35,10 @@ std::vector<Value> float_list(NodeContext& node, int index, size_t count) {
   return elements;
 }
 
-// floor(length * scale + offset), in FP32 as other runtimes have it: 10 * 0.7 is 7 there, but less in FP64.
-Dim scaled_size(const Dim& length, Value scale, double offset = 0) {
-  graph::Graph& graph = *scale->graph;
-  const std::optional<double> known = graph::literal_scalar(scale);
-  if (known && !(*known > 0 && *known <= INT32_MAX)) {
-    fail("a scale is {}, but must be above 0 and at most {}", *known, INT32_MAX);
-  }
-  if (known && *known == std::floor(*known)) return length * static_cast<int64_t>(*known);
-
-  const Value product = multiply(cast(size_value(graph, length), DType::Float32), cast(scale, DType::Float32));
-  const Dim size = graph::sizes_of(cast(ops::floor_of(ops::affine(product, 1, offset)), DType::Int64))[0];
-  const std::string problem = formatted("the scales must give sizes from 0 to {}", kLongestAxis);
-  graph.require_at_most(0, size, problem);
-  graph.require_at_most(size, kLongestAxis, problem);
-  return graph.define("resized", size);
-}
-
 std::vector<ResizedAxis> by_scales(Value x, const std::vector<int>& axes, const std::vector<Value>& scales) {
   std::vector<ResizedAxis> resized;
   for (size_t i = 0; i < axes.size(); ++i) {
-    resized.push_back({axes[i], scaled_size(x->shape[axes[i]], scales[i]), scales[i]});
+    resized.push_back({axes[i], ops::scaled_size(x->shape[axes[i]], scales[i]), scales[i]});
   }
   return resized;
 }
@@ -76,7 +56,7 @@ std::vector<ResizedAxis> by_sizes(Value x, const std::vector<int>& axes, const S
                ops::size_as(*x->graph, max(x->shape[along.axis], 1), DType::Float32));
     common = common ? graph::map(*pick, {common, scale}) : scale;
   }
-  for (ResizedAxis& along : resized) along = {along.axis, scaled_size(x->shape[along.axis], common, 0.5), common};
+  for (ResizedAxis& along : resized) along = {along.axis, ops::scaled_size(x->shape[along.axis], common, 0.5), common};
   return resized;
 }
 

@@ -17,6 +17,7 @@ Value unary(Op function, Value x) { return graph::map(function, {x}); }
 Value is_negative(Value x) { return less(x, scalar_like(x, 0)); }
 Value is_positive(Value x) { return less(scalar_like(x, 0), x); }
 bool is_unsigned(DType type) { return !is_float(type) && integer_limits(type).first == 0; }
+Value has_other_sign(Value x, Value other) { return where(is_negative(other), is_positive(x), is_negative(x)); }
 
 // By squaring. An exponent past 63 overflows for every base but 0, 1 and -1, so only its parity is kept.
 Value integer_power(Value x, Value exponent) {
@@ -52,8 +53,15 @@ Value ceiling(Value x) { return unary(Op::Neg, unary(Op::Floor, unary(Op::Neg, x
 
 Value floor_remainder(Value x, Value divisor) {
   const Value rest = graph::map(Op::Rem, {x, divisor});
-  if (is_unsigned(x->type)) return rest;
-  return where(where(is_negative(divisor), is_positive(rest), is_negative(rest)), add(rest, divisor), rest);
+  return is_unsigned(x->type) ? rest : where(has_other_sign(rest, divisor), add(rest, divisor), rest);
+}
+
+Value floor_quotient(Value x, Value divisor) {
+  const Value quotient = divide(x, divisor);
+  if (is_float(x->type)) return unary(Op::Floor, quotient);
+  if (is_unsigned(x->type)) return quotient;
+  const Value was_rounded_up = has_other_sign(graph::map(Op::Rem, {x, divisor}), divisor);
+  return where(was_rounded_up, subtract(quotient, scalar_like(x, 1)), quotient);
 }
 
 Value power(Value x, Value exponent) {

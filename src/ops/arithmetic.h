@@ -16,6 +16,8 @@ Value sign(Value x);
 Value ceiling(Value x);
 // The remainder that has the divisor's sign.
 Value floor_remainder(Value x, Value divisor);
+// The quotient, rounded down.
+Value floor_quotient(Value x, Value divisor);
 // For any two types. An integer result is truncated.
 Value power(Value x, Value exponent);
 

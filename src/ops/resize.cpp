@@ -1,6 +1,7 @@
 #include "ops/resize.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -210,6 +211,22 @@ Value resize_smoothly(Value x, const std::vector<ResizedAxis>& axes, const Resiz
 }
 
 }  // namespace
+
+Dim scaled_size(const Dim& length, Value scale, double offset) {
+  graph::Graph& graph = *scale->graph;
+  const std::optional<double> known = graph::literal_scalar(scale);
+  if (known && !(*known > 0 && *known <= INT32_MAX)) {
+    fail("a scale is {}, but must be above 0 and at most {}", *known, INT32_MAX);
+  }
+  if (known && *known == std::floor(*known)) return length * static_cast<int64_t>(*known);
+
+  const Value product = multiply(cast(size_value(graph, length), DType::Float32), cast(scale, DType::Float32));
+  const Dim size = graph::sizes_of(cast(floor_of(affine(product, 1, offset)), DType::Int64))[0];
+  const std::string problem = formatted("the scales must give sizes from 0 to {}", kLongestAxis);
+  graph.require_at_most(0, size, problem);
+  graph.require_at_most(size, kLongestAxis, problem);
+  return graph.define("resized", size);
+}
 
 Value resize(Value x, std::vector<ResizedAxis> axes, const Resize& options) {
   std::erase_if(axes, [&](const ResizedAxis& along) { return stays(x, along, options); });

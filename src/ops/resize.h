@@ -37,6 +37,9 @@ struct Resize {
   double outside = 0;            // For the part of a Region that is not in the tensor
 };
 
+// floor(length * scale + offset), in FP32 as other runtimes have it: 10 * 0.7 is 7 there, but less in FP64.
+Dim scaled_size(const Dim& length, Value scale, double offset = 0);
+
 // Linear interpolation truncates integers, unless it is antialiased. All else rounds and saturates them.
 Value resize(Value x, std::vector<ResizedAxis> axes, const Resize& options);
 

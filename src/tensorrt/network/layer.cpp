@@ -21,6 +21,13 @@ std::vector<Stored> list_of(const Value& value) {
   return {first, first + value.count};
 }
 
+network::Attribute like(const network::Attribute& usual, const Value& value) {
+  if (value.kind == Value::Kind::kREAL && std::holds_alternative<network::Array>(usual)) {
+    return layers::double_setting(value.real);
+  }
+  return attribute_of(value.kind == Value::Kind::kINTEGER && std::holds_alternative<float>(usual) ? value.real : value);
+}
+
 }  // namespace
 
 Value value_of(const network::Attribute& attribute) {
@@ -28,6 +35,7 @@ Value value_of(const network::Attribute& attribute) {
                                [](const std::string& x) { return Value(x.c_str()); },
                                [](const std::vector<int64_t>& x) { return Value(x.data(), std::ssize(x)); },
                                [](const std::vector<float>& x) { return Value(x.data(), std::ssize(x)); },
+                               [](const network::Array& x) { return Value(read_real(x.type, x.data.data(), 0)); },
                                [](const auto&) { return Value(); }},
                     attribute);
 }
@@ -176,8 +184,8 @@ void Layer::change(const std::string& setting, const Value& value) {
       node.attributes.erase(setting);
     } else {
       const auto usual = kind->defaults.find(setting);
-      const bool is_real = usual != kind->defaults.end() && std::holds_alternative<float>(usual->second);
-      node.attributes[setting] = attribute_of(is_real && value.kind == Value::Kind::kINTEGER ? value.real : value);
+      node.attributes[setting] = usual != kind->defaults.end() ? like(usual->second, value) : attribute_of(value);
+      if (kind->changed != nullptr) kind->changed(node.attributes, setting);
     }
   });
   model.changed(*this);
