@@ -1,6 +1,7 @@
 // Reads a layer's settings and inputs, and lends it ONNX's operators where they mean the same.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 

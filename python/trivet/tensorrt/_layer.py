@@ -143,12 +143,13 @@ class ILayer(Part):
 class Setting(Generic[T]):
     """A typed layer's property: `stride_nd = Setting(Dims)`. `key` is the library's name for it, if that differs.
 
-    One that is not set reads as unknown Dims, empty Weights or None.
+    One that is not set reads as `unset`, or else as unknown Dims or None.
     """
 
-    def __init__(self, convert: Callable[[Any], T], key: str = "") -> None:
+    def __init__(self, convert: Callable[[Any], T], key: str = "", unset: Any = None) -> None:
         self._convert: Any = convert
         self._key = key
+        self._unset = unset
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._key = self._key or name
@@ -161,10 +162,21 @@ class Setting(Generic[T]):
         if layer is None:
             return self
         value = layer._handle.get(self._key)
-        if self._convert is Weights:
-            return Weights() if value is None else Weights._from_fields(value, layer._network)
+        return self._read(self._unset if value is None else value, layer)
+
+    def _read(self, value: Any, layer: ILayer) -> Any:
         return None if value is None and self._convert is not Dims else self._convert(value)
 
     def __set__(self, layer: ILayer, value: Any) -> None:
-        value = Weights._of(value) if self._convert is Weights else self._convert(value)
-        layer._handle.set(self._key, tagged(value, layer._network))
+        layer._handle.set(self._key, tagged(self._convert(value), layer._network))
+
+
+class WeightsSetting(Setting[Any]):
+    """Takes Weights or an array, and reads as a flat array; or as Weights, for a type of under a byte."""
+
+    def __init__(self) -> None:
+        super().__init__(Weights._of)
+
+    def _read(self, value: Any, layer: ILayer) -> Any:
+        weights = Weights() if value is None else Weights._from_fields(value, layer._network)
+        return weights if weights.dtype.itemsize < 1 else weights.numpy()
