@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar, overload
 
 from trivet.tensorrt._enums import DataType, LayerType, TensorLocation
-from trivet.tensorrt._objects import Owned, Property, ReadOnly, Wrapper
+from trivet.tensorrt._objects import Owned, Property, ReadOnly, Sealed, Wrapper
 from trivet.tensorrt._types import Dims, Permutation, Weights
 
 __all__ = ["ILayer", "ITensor"]
@@ -36,10 +36,10 @@ def tagged(value: Any, network: Owned) -> tuple[int, Any]:
     return _INTEGER, operator.index(value)
 
 
-class Part(Wrapper):
+class Part(Wrapper, Sealed):
     """Each fetch gives a new object, which equals the others that stand for the same thing."""
 
-    _network: Any
+    _network: Any = None
 
     @classmethod
     def _wrap(cls: type[_Part], handle: Any, network: Owned) -> _Part:

@@ -11,6 +11,7 @@ __all__ = ["IErrorRecorder", "ILogger", "Logger"]
 
 class ILogger(Implemented, Scoped):
     _ADAPTER = "Logger"
+    _trivet_last_error = ""
 
     Severity = _enums.Severity
     INTERNAL_ERROR = Severity.INTERNAL_ERROR
@@ -24,7 +25,10 @@ class ILogger(Implemented, Scoped):
 
     def _trivet_log(self, severity: int, message: str) -> None:
         # A message may quote a name that is not UTF-8, and must still be printable.
-        self.log(_enums.Severity(severity), message.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+        message = message.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        if severity <= int(ILogger.ERROR):
+            self._trivet_last_error = message
+        self.log(_enums.Severity(severity), message)
 
 
 class Logger(ILogger):

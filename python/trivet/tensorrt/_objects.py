@@ -24,7 +24,7 @@ class Scoped:
 
 
 class Wrapper:
-    _handle: Any
+    _handle: Any = None  # On the class too, or tools that list a typed layer's settings would show it.
 
 
 class Sealed:
@@ -81,11 +81,11 @@ class Owned(Wrapper, Scoped):
         self._kept_handles["parents"] = [_handle_of(parent) for parent in parents]
         native.keep_alive(handle, self._kept_handles)
 
-    def _create(self, handle: Any, *parents: object) -> None:
+    def _create(self, handle: Any, logger: Any, *parents: object) -> None:
         """For constructors, which cannot give None."""
         if handle is None:
-            raise RuntimeError(f"the {type(self).__name__} could not be made: its logger was told why")
-        self._own(handle, *parents)
+            raise RuntimeError(f"the {type(self).__name__} could not be made: {logger._trivet_last_error}")
+        self._own(handle, logger, *parents)
 
     @classmethod
     def _adopt(cls: type[_Owned], handle: Any, *parents: object) -> _Owned:
