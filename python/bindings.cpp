@@ -170,6 +170,11 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("outputs", [](const Engine& engine) { return engine.outputs(); })
       .def_prop_ro("has_weights", &Engine::has_weights)
       .def_prop_ro("has_placeholder_scales", &Engine::has_placeholder_scales)
+      .def("annotation",
+           [](const Engine& engine, const std::string& key) {
+             const auto found = engine.annotations().find(key);
+             return found == engine.annotations().end() ? nb::none() : readable(found->second);
+           })
       .def_prop_ro("steps",
                    [](const Engine& engine) {
                      nb::list steps;

@@ -166,6 +166,8 @@ void bind_building(nb::module_& module) {
       .def_rw("portable", &Options::portable)
       .def_rw("progress", &Options::on_progress, nb::arg().none())
       .def("add_profile", add_profile)
+      .def("annotate", [](Options& options, std::string_view key,
+                          std::string_view text) { options.annotations[std::string(key)] = text; })
       .def("set_layers", set_layers)
       .def("set_formats",
            [](Options& options, const Formats& inputs, const Formats& outputs) {

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from trivet import _arguments as arguments
+from trivet import _frameworks as frameworks
 from trivet import _native
 from trivet._arguments import Error, FilePath
 
@@ -38,7 +39,7 @@ def set_samples(options: _native.BuildOptions, network: _native.Network, samples
     if hasattr(samples, "get_batch"):
         _connect_cache(options, samples)
         samples = _ask_calibrator(samples, names)
-    elif isinstance(samples, Mapping) or hasattr(samples, "__array__"):
+    elif isinstance(samples, Mapping) or hasattr(samples, "__array__") or hasattr(samples, "__dlpack__"):
         samples = [samples]
     elif not isinstance(samples, Iterable) and not hasattr(samples, "__getitem__"):
         raise Error(f"calibration must be a path, an iterable of batches or a calibrator, not {type(samples).__name__}")
@@ -78,7 +79,7 @@ def _native_batches(batches: Iterable[Batch], names: list[str]) -> Iterator[tupl
 
 def _tensor(source: str, name: str, value: Any) -> _NativeTensor:
     try:
-        array = np.asarray(value)
+        array = frameworks.to_numpy(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise Error(f"{source}: input {name!r} is not an array in host memory: {error}") from error
     if not _native.has_type(array.dtype.name):

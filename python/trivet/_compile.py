@@ -1,10 +1,12 @@
 """Building engines."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
 from trivet import _arguments as arguments
+from trivet import _frameworks as frameworks
 from trivet import _native
 from trivet import _precision as types
 from trivet._arguments import FilePath, Profile
@@ -13,10 +15,14 @@ from trivet._model import Model
 from trivet._precision import IoFormat
 from trivet._timing_cache import TimingCache, file_and_object
 
+if TYPE_CHECKING:
+    import torch
+
 
 def compile(
-    model: FilePath | bytes | bytearray | memoryview,
+    model: "FilePath | bytes | bytearray | memoryview | torch.nn.Module",
     *,
+    example_inputs: Any = None,
     device: str | int | None = None,
     target: str | None = None,
     precision: str | Iterable[str] = "tf32",
@@ -44,9 +50,11 @@ def compile(
     input_formats: Mapping[str, IoFormat] | None = None,
     output_formats: Mapping[str, IoFormat] | None = None,
 ) -> Model:
-    """Builds an engine from an ONNX file, or from its bytes.
+    """Builds an engine from an ONNX file, from its bytes, or from a PyTorch module.
 
     Args:
+        example_inputs: a module's arguments: a tensor, a tuple, or a dict by keyword. Inputs take the names of
+            `forward`'s parameters, and the examples' shapes, but for the axes that `shapes` varies.
         device: "cpu", "cuda" or a GPU's index. By default, the GPU if there is one.
         target: in place of `device`, "cpu" or an architecture such as "sm_90", which needs no GPU. Tactics then come
             from the timing cache or from estimates, and the model can be saved but not run.
@@ -82,7 +90,8 @@ def compile(
         output_formats: likewise.
     """
     options = _native.BuildOptions()
-    for profile in arguments.parse_profiles(shapes, profiles):
+    ranges = arguments.parse_profiles(shapes, profiles)
+    for profile in ranges:
         options.add_profile(*profile)
     options.optimization_level = arguments.whole_number(optimization_level, "optimization_level", bits=31)
     options.strip_weights, options.portable = bool(strip_weights), bool(portable)
@@ -117,7 +126,15 @@ def compile(
         types.by_name(tensor_ranges, "tensor_ranges", types.parse_real),
     )
 
-    if isinstance(model, bytes | bytearray | memoryview):
+    if frameworks.is_module(model):
+        from trivet import _torch_export  # It imports torch.
+
+        network = _torch_export.export(
+            model, example_inputs, [each for shapes, _ in ranges for each in shapes], options
+        )
+    elif example_inputs is not None:
+        raise arguments.Error("example_inputs is only for a torch.nn.Module")
+    elif isinstance(model, bytes | bytearray | memoryview):
         network = _native.Network.from_bytes(bytes(model))
     else:
         network = _native.Network.from_file(arguments.encode_path(model))

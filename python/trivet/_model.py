@@ -1,14 +1,16 @@
 """Loading and running engines."""
 
+import re
 import threading
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from trivet import _arguments as arguments
+from trivet import _frameworks as frameworks
 from trivet import _native
 from trivet._arguments import FilePath, Shape, Values
 from trivet._refitter import ModelRefitter, WeightInfo, WeightSource, describe_weights
@@ -44,6 +46,7 @@ class Model:
         self._outputs = {arguments.decode_name(info.name): info for info in engine.outputs}
         self._shape_tensors = [name for name, info in self._inputs.items() if info.is_shape_tensor]
         self._lock = threading.Lock()
+        self._last_stream: tuple[int, Any] | None = None
 
     def __repr__(self) -> str:
         return f"<trivet.Model {list(self._inputs)} -> {list(self._outputs)} on {self.device_description}>"
@@ -100,15 +103,24 @@ class Model:
         with self._lock:
             return self._engine.has_placeholder_scales
 
-    def run(self, inputs: Mapping[str, ArrayLike], *, profile: int | None = None) -> dict[str, NDArray[Any]]:
-        """Runs the model on arrays in host memory, and returns new arrays by output name.
+    def run(self, inputs: Mapping[str, Any], *, profile: int | None = None) -> dict[str, Any]:
+        """Runs the model on NumPy, PyTorch or CuPy arrays, and returns new ones of that kind by output name.
 
+        Those on the GPU are read where they are, and the run is only queued, on their framework's current stream.
         The inputs must fit one of the engine's profiles; if `profile` is given, the one of that number.
         """
         arguments.check_names(inputs, self._inputs, "inputs", need_all=True)
+        framework = frameworks.choose(inputs, self._gpu)
+        if framework is None:
+            return self._run_from_host(inputs, profile)
+        if framework.gpu == self._gpu:
+            return self._run_in_place(framework, inputs, profile)
+        return {name: framework.take(array) for name, array in self._run_from_host(inputs, profile).items()}
+
+    def _run_from_host(self, inputs: Mapping[str, Any], profile: int | None) -> dict[str, Any]:
         tensors = []
         for name, info in self._inputs.items():
-            array = arguments.dense_array(name, inputs[name], info.dtype)
+            array = frameworks.host_input(name, inputs[name], info.dtype)
             tensors.append((info, array.shape, array.reshape(-1).view(np.uint8)))
         with self._lock:
             _select_profile(self._run_context, profile)
@@ -140,24 +152,10 @@ class Model:
         """
         values = {} if values is None else values
         arguments.check_names(values, self._shape_tensors, "values", need_all=False)
-        tensors = {name: info for name, info in self._inputs.items() if name not in values} | self._outputs
+        tensors = [*(name for name in self._inputs if name not in values), *self._outputs]
         arguments.check_names(addresses, tensors, "addresses", need_all=True)
         with self._lock:
-            context = self._enqueue_context
-            _select_profile(context, profile)
-            self._set_shapes(context, {} if shapes is None else shapes)
-            allocators = _Allocators(context)
-            try:
-                for name, info in tensors.items():
-                    given = addresses[name]
-                    if callable(given):
-                        allocators.add(name, info, given)
-                    else:
-                        context.set_address(info, _parse_address(name, given))
-                self._set_values(context, values)
-                context.enqueue(arguments.whole_number(stream, "stream", bits=64))
-            finally:
-                allocators.finish()
+            self._enqueue(self._enqueue_context, addresses, {} if shapes is None else shapes, stream, values, profile)
 
     def activation_bytes(
         self, shapes: Mapping[str, Shape] | None = None, *, values: Mapping[str, ArrayLike] | None = None
@@ -213,6 +211,72 @@ class Model:
     def _enqueue_context(self) -> _native.Context:
         """Apart from `run`'s, whose activations would overwrite those of a run that is still queued."""
         return self._engine.create_context()
+
+    @cached_property
+    def _in_place_context(self) -> _native.Context:
+        """Apart from `enqueue`'s, whose caller orders its runs and may rely on the last shapes."""
+        return self._engine.create_context()
+
+    @cached_property
+    def _gpu(self) -> int | None:
+        """Its index; None for the CPU, and for a GPU that is only a target."""
+        found = re.match(r"GPU (\d+):", self._device.description)
+        return int(found[1]) if found and self._device.is_gpu else None
+
+    def _run_in_place(
+        self, framework: frameworks.Framework, inputs: Mapping[str, Any], profile: int | None
+    ) -> dict[str, Any]:
+        outputs = dict.fromkeys(self._outputs)
+
+        def allocate(name: str, shape: tuple[int, ...], _size: int) -> int:
+            outputs[name] = framework.empty(shape, self._outputs[name].dtype)
+            return framework.address(outputs[name])
+
+        with framework.current():
+            values = {
+                name: frameworks.host_input(name, inputs[name], self._inputs[name].dtype)
+                for name in self._shape_tensors
+            }
+            tensors = {
+                name: framework.dense_input(name, inputs[name], info.dtype)
+                for name, info in self._inputs.items()
+                if name not in values
+            }
+            addresses: dict[str, int | Allocator] = {name: partial(allocate, name) for name in outputs}
+            addresses |= {name: framework.address(tensor) for name, tensor in tensors.items()}
+            shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+            handle, stream = framework.stream()
+            with self._lock:
+                # Runs share their activations, so one must not overtake another that is on a different stream.
+                if self._last_stream and self._last_stream[0] != handle and not framework.is_capturing():
+                    self._last_stream[1].synchronize()
+                self._last_stream = handle, stream
+                self._enqueue(self._in_place_context, addresses, shapes, handle, values, profile)
+        return outputs
+
+    def _enqueue(
+        self,
+        context: _native.Context,
+        addresses: Mapping[str, int | Allocator],
+        shapes: Mapping[str, Shape],
+        stream: int,
+        values: Mapping[str, ArrayLike],
+        profile: int | None,
+    ) -> None:
+        _select_profile(context, profile)
+        self._set_shapes(context, shapes)
+        allocators = _Allocators(context)
+        try:
+            for name, given in addresses.items():
+                info = self._outputs[name] if name in self._outputs else self._inputs[name]
+                if callable(given):
+                    allocators.add(name, info, given)
+                else:
+                    context.set_address(info, _parse_address(name, given))
+            self._set_values(context, values)
+            context.enqueue(arguments.whole_number(stream, "stream", bits=64))
+        finally:
+            allocators.finish()
 
     def _set_shapes(self, context: _native.Context, shapes: Mapping[str, Shape]) -> None:
         arguments.check_names(shapes, self._inputs, "shapes", need_all=False)

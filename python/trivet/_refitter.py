@@ -1,5 +1,6 @@
 """New weights for an engine."""
 
+import json
 import threading
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -8,10 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from trivet import _arguments as arguments
+from trivet import _frameworks as frameworks
 from trivet import _native
 from trivet._arguments import Error, FilePath
 
 WeightSource: TypeAlias = Mapping[str, ArrayLike] | FilePath | bytes | bytearray | memoryview
+# An annotation: by each further name of a tied weight, the name that the engine knows it by.
+TIED_WEIGHTS = "tied_weights"
 
 
 class WeightInfo(NamedTuple):
@@ -39,12 +43,12 @@ class ModelRefitter:
         self._lock = lock
 
     def set(self, weights: WeightSource) -> None:
-        """Takes a dict of arrays, or the path or the bytes of an ONNX, .safetensors or .npz file.
+        """Takes a dict of arrays or tensors, or the path or the bytes of an ONNX, .safetensors or .npz file.
 
         The values are copied.
         """
         if isinstance(weights, Mapping):
-            arrays = {arguments.encode_name(name): _dense_weight(name, value) for name, value in weights.items()}
+            arrays = {arguments.encode_name(name): array for name, array in self._untied(weights).items()}
             views = [(name, array.dtype.name, array.shape, array.ctypes.data) for name, array in arrays.items()]
             with self._lock:
                 self._refitter.set(views)
@@ -82,10 +86,24 @@ class ModelRefitter:
         with self._lock:
             self._refitter.commit()
 
+    def _untied(self, weights: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+        with self._lock:
+            ties = json.loads(self._engine.annotation(TIED_WEIGHTS) or "{}")
+        arrays = {name: _dense_weight(name, value) for name, value in weights.items()}
+        for name in [name for name in arrays if name in ties]:
+            array = arrays.pop(name)
+            first = arrays.setdefault(ties[name], array)
+            if not np.array_equal(first.reshape(-1).view(np.uint8), array.reshape(-1).view(np.uint8)):
+                raise Error(
+                    f"weight {name!r} differs from {ties[name]!r}, but they were tied in the module that was compiled. "
+                    "Give them one value, or compile a module in which they are apart."
+                )
+        return arrays
+
 
 def _dense_weight(name: str, value: ArrayLike) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
+        array = frameworks.to_numpy(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise Error(f"weight {name!r} is not an array in host memory: {error}") from error
     if array.dtype.kind in "cmMOSTU" or array.dtype.name.startswith("void"):

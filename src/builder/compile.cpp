@@ -139,6 +139,8 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   backend->link(plan, options.progress);
   plan.target.shared_bytes = most_shared_bytes(plan);
 
+  annotations.insert(options.annotations.begin(), options.annotations.end());
+  plan.annotations = std::move(annotations);
   sort_out_constants(network, plan);
   if (options.strip_weights) {
     for (plan::Buffer& buffer : plan.buffers) {
@@ -150,8 +152,6 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
     if (options.progress) options.progress("Packing weights", 1, 1);
   }
   plan.fingerprints = network.fingerprints;
-  annotations.insert(options.annotations.begin(), options.annotations.end());
-  plan.annotations = std::move(annotations);
   if (options.portable) plan.source = source_of(plan, network, options);
   // So that no engine is built that could not be loaded again.
   within("the plan that was built is not valid", [&] { plan::check(plan); });

@@ -25,10 +25,13 @@ void sort_out_constants(const network::Network& network, plan::Plan& plan) {
   }
   for (const plan::FixedWeight& weight : plan.fixed_weights) fixed.insert(weight.name);
 
+  const bool keeps_nodes = plan.annotations.contains("keep_constant_nodes");
   for (plan::Buffer& buffer : plan.buffers) {
     if (buffer.kind != plan::BufferKind::Weight) continue;
     used.insert(buffer.name);
-    if (is_small(buffer) && (fixed.contains(buffer.name) || (nodes.contains(buffer.name) && looks_unlearned(buffer)))) {
+    const bool is_node = nodes.contains(buffer.name);
+    const bool is_cheap = is_small(buffer) && (fixed.contains(buffer.name) || (is_node && looks_unlearned(buffer)));
+    if (is_cheap || (is_node && keeps_nodes)) {
       buffer.kind = plan::BufferKind::Literal;
       buffer.data = Bytes::copy_of(buffer.data.span());
     }
