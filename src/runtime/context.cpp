@@ -86,7 +86,10 @@ size_t Context::most_bytes(size_t output) {
   settle_shapes();
   if (!outputs_[output].info->depends_on_data) return outputs_[output].bytes;
   plan::Buffer largest = engine_->plan().buffers[outputs_[output].buffer];
-  for (Dim& size : largest.shape) size = size.range().max;
+  for (Dim& size : largest.shape) {
+    size = size.range().max;
+    if (size.value() >= kLongestAxis) fail("no bound on output \"{}\" is known: give it an allocator", largest.name);
+  }
   return bytes_at(largest, {});
 }
 

@@ -7,8 +7,8 @@
 #include "tensorrt/reporter.h"
 
 // A setter and a getter that do nothing but keep a value.
-#define TRIVET_KEEPS(Type, Name, member)                           \
-  void set##Name(Type value) noexcept override { member = value; } \
+#define TRIVET_KEEPS(Type, Name, member)                             \
+  void set##Name(Type value) noexcept override { (member) = value; } \
   Type get##Name() const noexcept override { return member; }
 
 namespace trivet::tensorrt {

@@ -84,7 +84,8 @@ def run(engine, inputs, context=None):
         memory[name] = value if on_host else DeviceArray(value)
         assert context.set_input_shape(name, value.shape)
         assert context.set_tensor_address(name, value.ctypes.data if on_host else int(memory[name]))
-    dtypes = {name: _ARRAY_TYPES[engine.get_tensor_dtype(name)] for name in engine if name not in inputs}
+    names = map(engine.get_tensor_name, range(engine.num_io_tensors))
+    dtypes = {name: _ARRAY_TYPES[engine.get_tensor_dtype(name)] for name in names if name not in inputs}
     for name, dtype in dtypes.items():
         shape = context.get_tensor_shape(name)
         if -1 in shape:

@@ -125,10 +125,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   }
 
   void setDeviceMemory(void* memory) noexcept override {
-    reporter_.attempt("IExecutionContext::setDeviceMemory", [&] {
-      // So that memory of the size that updateDeviceMemorySizeForShapes() gave is never overrun.
-      borrow(memory, size_for_shapes_.value_or(engine_->most_activation_bytes(profile_)));
-    });
+    reporter_.attempt("IExecutionContext::setDeviceMemory", [&] { borrow(memory, profile_bytes_); });
   }
   void setDeviceMemoryV2(void* memory, int64_t size) noexcept override {
     reporter_.attempt("IExecutionContext::setDeviceMemoryV2", [&] {
@@ -139,7 +136,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   size_t updateDeviceMemorySizeForShapes() noexcept override {
     return reporter_.attempt("IExecutionContext::updateDeviceMemorySizeForShapes", 0, [&] {
       bindings_.take_values();
-      return size_for_shapes_.emplace(needed_bytes());
+      return needed_bytes();
     });
   }
 
@@ -219,7 +216,6 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
     context_.select_profile(profile);
     profile_ = profile;
     profile_bytes_ = bytes;
-    size_for_shapes_.reset();
   }
   void own(size_t bytes) {
     Memory memory = device_.allocate(bytes, MemoryKind::Device);
@@ -264,9 +260,8 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   void report_times() const {
     if (profiler_ == nullptr) fail("the context has no profiler");
     const std::vector<double> times = context_.executor().step_milliseconds();
-    const std::vector<plan::Step>& steps = engine_->inner()->plan().steps;
     for (size_t i = 0; i < times.size(); ++i) {
-      profiler_->reportLayerTime(steps[i].name.c_str(), static_cast<float>(times[i]));
+      profiler_->reportLayerTime(engine_->layer_names()[i].c_str(), static_cast<float>(times[i]));
     }
   }
 
@@ -282,7 +277,6 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   Strategy strategy_;
   int32_t profile_ = 0;
   size_t profile_bytes_ = 0, borrowed_bytes_ = 0;
-  std::optional<size_t> size_for_shapes_;
 
   std::string name_;
   cudaEvent_t input_consumed_ = nullptr;

@@ -60,7 +60,7 @@ class CudaEngine final : public Reporting<nv::ICudaEngine> {
     const char* const name = engine_->text(keys::kName);
     return name != nullptr ? name : "Unnamed Network 0";
   }
-  int32_t getNbLayers() const noexcept override { return static_cast<int32_t>(engine_->inner()->plan().steps.size()); }
+  int32_t getNbLayers() const noexcept override { return static_cast<int32_t>(engine_->layer_names().size()); }
   bool isRefittable() const noexcept override { return engine_->is_refittable(); }
   nv::ProfilingVerbosity getProfilingVerbosity() const noexcept override { return engine_->verbosity(); }
   nv::HardwareCompatibilityLevel getHardwareCompatibilityLevel() const noexcept override {

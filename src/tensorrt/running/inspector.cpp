@@ -102,9 +102,9 @@ class EngineInspector final : public Reporting<nv::IEngineInspector> {
     const auto spell = [&](const std::string& text) { return json ? quote(text) : text; };
     const StepInfo& step = steps_[index];
     if (engine_->verbosity() == nv::ProfilingVerbosity::kNONE) return spell("");
-    if (engine_->verbosity() != nv::ProfilingVerbosity::kDETAILED) return spell(step.name);
+    if (engine_->verbosity() != nv::ProfilingVerbosity::kDETAILED) return spell(engine_->layer_names()[index]);
     const std::pair<std::string, std::string> fields[] = {
-        {"Name", spell(step.name)},
+        {"Name", spell(engine_->layer_names()[index])},
         {"LayerType", spell(plan_.steps[index].operand_type ? "Product" : "Kernel")},
         {"Inputs", tensors(operands_[index].inputs, json)},
         {"Outputs", tensors(operands_[index].outputs, json)},

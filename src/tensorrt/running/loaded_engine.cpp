@@ -49,6 +49,11 @@ LoadedEngine::LoadedEngine(Engine engine)
   for (int binding = 0; binding < std::ssize(binding_names_); ++binding) {
     bindings_.emplace(binding_names_[binding], binding);
   }
+  std::unordered_map<std::string_view, int> uses;
+  for (const plan::Step& step : inner()->plan().steps) {
+    const int use = ++uses[step.name];
+    layer_names_.push_back(use == 1 ? step.name : formatted("{} (kernel {})", step.name, use));
+  }
 }
 
 const std::shared_ptr<runtime::Engine>& LoadedEngine::inner() const { return Internals::state(engine_).engine; }

@@ -39,6 +39,8 @@ class LoadedEngine {
 
   const std::vector<Port>& ports() const { return ports_; }
   int profiles() const { return static_cast<int>(engine_.profiles().size()); }
+  // One for each step, and no two alike, since profilers keep their times by name.
+  const std::vector<std::string>& layer_names() const { return layer_names_; }
   // -1 if there is none. A port's name is that of its first binding.
   int find_binding(std::string_view name) const;
   // The rest throw if there is no such thing.
@@ -65,7 +67,7 @@ class LoadedEngine {
   bool has_implicit_batch_;
   int max_batch_;
   std::vector<Port> ports_;
-  std::vector<std::string> binding_names_;
+  std::vector<std::string> binding_names_, layer_names_;
   std::unordered_map<std::string_view, int> bindings_;
   mutable std::mutex measuring_;
   mutable std::vector<size_t> activation_bytes_;  // By profile

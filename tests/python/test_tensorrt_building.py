@@ -1,0 +1,285 @@
+"""What a builder and its config make of each setting."""
+
+import json
+
+import numpy as np
+import pytest
+
+import trivet as trt
+from examples.tensorrt.memory import DeviceArray
+from onnx_helpers import assert_same, normal, onnxruntime_outputs, parse, relative_error
+from trt_helpers import Log, build, new_config, parsed, run
+
+Flag = trt.BuilderFlag
+WEIGHTS = {"w": normal(32, 16, 3, 3) / 12, "b": normal(32)}
+SHAPES = {"x": ((1, 16, 8, 8), (2, 16, 8, 8), (4, 16, 8, 8))}
+
+
+def model(batch="n", **weights):
+    graph = f"(float[{batch}, 16, 8, 8] x) => (float[?, 32, 6, 6] y) {{ [conv] a = Conv (x, w, b) y = Relu (a) }}"
+    return parse(graph, **WEIGHTS | weights)
+
+
+def assert_runs_like(engine, network, batch=2):
+    inputs = {"x": normal(batch, 16, 8, 8)}
+    assert_same(run(engine, inputs), onnxruntime_outputs(network, inputs))
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    monkeypatch.setenv("TRIVET_DEVICE", "cpu")
+
+
+@pytest.fixture
+def on_fake_gpu(driver, nvrtc, monkeypatch):
+    monkeypatch.delenv("TRIVET_DEVICE", raising=False)
+    return driver
+
+
+@pytest.mark.parametrize("make", [trt.Builder, trt.Runtime])
+@pytest.mark.parametrize("choice", ["", "gpu"])
+def test_with_no_gpu_creation_names_the_variable(make, choice, driver, monkeypatch):
+    driver.set(init_result=100)
+    monkeypatch.setenv("TRIVET_DEVICE", choice)
+    log = Log()
+    with pytest.raises(RuntimeError):
+        make(log)
+    assert "TRIVET_DEVICE" in log.errors
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "says"),
+    [
+        ([], {"default_device_type": trt.DeviceType.DLA}, "kGPU_FALLBACK"),
+        ([], {"engine_capability": trt.EngineCapability.SAFETY}, "no safety scope"),
+        ([], {"engine_capability": trt.EngineCapability.DLA_STANDALONE}, "no DLA"),
+        ([Flag.SAFETY_SCOPE], {}, "no safety scope"),
+        ([Flag.DISTRIBUTIVE_INDEPENDENCE], {}, "kDISTRIBUTIVE_INDEPENDENCE"),
+        ([Flag.REFIT, Flag.REFIT_INDIVIDUAL], {}, "kREFIT_INDIVIDUAL"),
+        ([Flag.INT8], {}, "INT8 needs a calibrator"),
+        ([], {"flags": 1 << 30}, "unknown"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(on_cpu, flags, settings, says):
+    builder, network = parsed(model(1))
+    config = new_config(builder, *flags)
+    for name, value in settings.items():
+        setattr(config, name, value)
+    assert builder.build_serialized_network(network, config) is None
+    assert says in builder.logger.errors
+
+
+def test_the_dla_falls_back_with_one_warning(on_cpu):
+    builder, network = parsed(model(2))
+    config = new_config(builder, Flag.GPU_FALLBACK)
+    config.default_device_type, config.DLA_core = trt.DeviceType.DLA, 0
+    assert_runs_like(build(builder, network, config=config), model(2))
+    assert builder.logger.warnings.count("DLA") == 1
+
+
+def test_a_dynamic_input_needs_a_valid_profile(on_cpu):
+    builder, network = parsed(model())
+    config = new_config(builder)
+    assert not builder.is_network_supported(network, config)
+    assert builder.build_serialized_network(network, config) is None
+    assert "needs an optimization profile" in builder.logger.errors
+    assert builder.is_network_supported(network, new_config(builder, shapes=SHAPES))
+
+
+def precisions(engine):
+    layers = json.loads(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
+    return [layer["Precision"] for layer in layers["Layers"] if layer["LayerType"] == "Product"]
+
+
+def detailed_config(builder, *flags, **options):
+    config = new_config(builder, *flags, **options)
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    return config
+
+
+def test_flags_choose_the_precision_and_builds_fill_the_timing_cache(on_fake_gpu):
+    builder, network = parsed(model(2))
+    config = detailed_config(builder, Flag.FP16, Flag.TF32, Flag.ERROR_ON_TIMING_CACHE_MISS)
+    assert builder.platform_has_fast_fp16 and builder.platform_has_tf32
+    cache = config.create_timing_cache(b"")
+    assert config.set_timing_cache(cache, False)
+    assert builder.build_serialized_network(network, config) is None
+    config.clear_flag(Flag.ERROR_ON_TIMING_CACHE_MISS)
+    assert precisions(build(builder, network, config=config)) == ["float16"]
+
+    other = config.create_timing_cache(b"")
+    assert other.combine(config.create_timing_cache(cache.serialize()), False) and cache.reset()
+    assert config.set_timing_cache(other, False)
+    config.set_flag(Flag.ERROR_ON_TIMING_CACHE_MISS)
+    assert builder.build_serialized_network(network, config) is not None
+
+    on_fake_gpu.set(architecture=80)
+    assert not config.set_timing_cache(other, False) and not cache.combine(other, False)
+    assert "the timing cache is for Fake H100 (sm_90)" in builder.logger.errors
+    assert config.set_timing_cache(other, True)
+
+
+def test_a_portable_engine_remembers_how_it_was_built(on_fake_gpu, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRIVET_CACHE_DIR", str(tmp_path))
+    builder, network = parsed(model(2))
+    network.name = "réseau"
+    config = new_config(builder, Flag.REFIT)
+    config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.AMPERE_PLUS
+    plan = builder.build_serialized_network(network, config)
+    monkeypatch.setenv("TRIVET_DEVICE", "cpu")
+    engine = trt.Runtime(builder.logger).deserialize_cuda_engine(plan)
+    assert (engine.name, engine.refittable) == ("réseau", True)
+    assert engine.hardware_compatibility_level == trt.HardwareCompatibilityLevel.AMPERE_PLUS
+    assert_runs_like(engine, model(2))
+
+
+class Calibrator(trt.IInt8MinMaxCalibrator):
+    """Overwrites its one buffer with each batch."""
+
+    def __init__(self, batch, count, cache=None):
+        super().__init__()
+        self.batch, self.cache = batch, cache
+        self.batches = [normal(batch, 16, 8, 8, seed=seed) for seed in range(count)]
+        self.largest = max((np.abs(batch).max() for batch in self.batches), default=0)
+
+    def get_batch_size(self):
+        return self.batch
+
+    def get_batch(self, names):
+        assert names == ["x"]
+        self.memory = DeviceArray(self.batches.pop()) if self.batches else None
+        return self.memory and [int(self.memory)]
+
+    def read_calibration_cache(self):
+        return self.cache
+
+    def write_calibration_cache(self, cache):
+        self.cache = bytes(cache)
+
+
+def test_a_calibrator_gives_batches_or_a_cache(trt_device):
+    builder, network = parsed(model())
+    config = detailed_config(builder, Flag.INT8, shapes=SHAPES)
+    profile = builder.create_optimization_profile()
+    profile.set_shape("x", *[(3, 16, 8, 8)] * 3)
+    assert config.set_calibration_profile(profile)
+    first = config.int8_calibrator = Calibrator(batch=3, count=4)
+    engine = build(builder, network, config=config)
+    scales = dict(line.split(": ") for line in first.cache.decode().splitlines()[1:])
+    assert np.frombuffer(bytes.fromhex(scales["x"]), ">f4")[0] * 127 == pytest.approx(first.largest)
+    assert precisions(engine) in (["int8"], ["uint8"])
+    inputs = {"x": normal(2, 16, 8, 8)}
+    result = run(engine, inputs)["y"]
+    assert 1e-4 < relative_error(result, onnxruntime_outputs(model(), inputs)["y"]) < 0.03
+
+    second = config.int8_calibrator = Calibrator(batch=3, count=1, cache=first.cache)
+    np.testing.assert_allclose(run(build(builder, network, config=config), inputs)["y"], result, atol=1e-5)
+    assert len(second.batches) == 1
+
+
+class Monitor(trt.IProgressMonitor):
+    def __init__(self, steps_allowed):
+        super().__init__()
+        self.open, self.seen, self.steps_allowed = {}, [], steps_allowed
+
+    def phase_start(self, phase_name, parent_phase, num_steps):
+        self.seen.append(phase_name if parent_phase in (None, *self.open) else "an orphan")
+        self.open[phase_name] = num_steps
+
+    def step_complete(self, phase_name, step):
+        self.steps_allowed -= 1
+        return self.steps_allowed >= 0 and step < self.open[phase_name]
+
+    def phase_finish(self, phase_name):
+        del self.open[phase_name]
+
+
+@pytest.mark.parametrize("steps_allowed", [0, 1, 1000])
+def test_a_monitor_sees_each_phase_end_and_may_cancel(trt_device, steps_allowed):
+    builder, network = parsed(model(2))
+    config = new_config(builder)
+    monitor = config.progress_monitor = Monitor(steps_allowed)
+    plan = builder.build_serialized_network(network, config)
+    assert not monitor.open and "an orphan" not in monitor.seen and len(monitor.seen) > 1
+    assert (plan is None) == ("cancelled" in builder.logger.errors) == (steps_allowed < 1000)
+
+
+def test_a_cancelled_build_leaks_nothing(on_fake_gpu):
+    builder, network = parsed(model(2))
+    config = new_config(builder, Flag.FP16)
+    for steps_allowed in range(100):
+        monitor = config.progress_monitor = Monitor(steps_allowed)
+        plan = builder.build_serialized_network(network, config)
+        assert not monitor.open and on_fake_gpu.live_objects() == 0
+        if plan is not None:
+            break
+    assert plan is not None and "Timing tactics" in monitor.seen
+
+
+def test_a_stripped_engine_runs_only_after_a_refit(trt_device):
+    builder, network = parsed(model(2))
+    engine = build(builder, network, Flag.STRIP_PLAN)
+    context = engine.create_execution_context()
+    x, y = DeviceArray(normal(2, 16, 8, 8)), DeviceArray(np.zeros((2, 32, 6, 6), np.float32))
+    assert not context.execute_v2([int(x), int(y)]) and "IRefitter" in builder.logger.errors
+
+    refitter = trt.Refitter(engine, builder.logger)
+    assert refitter.get_all_weights() == refitter.get_missing_weights() == ["b", "w"]
+    assert refitter.get_weights_prototype("w").size == WEIGHTS["w"].size
+    for name, wrong in [("v", normal(32)), ("b", normal(31)), ("b", np.zeros(32, np.int32))]:
+        assert not refitter.set_named_weights(name, wrong)
+    bias = normal(32, seed=1)
+    assert refitter.set_named_weights("b", bias) and not refitter.refit_cuda_engine()
+    assert refitter.get_missing() == (["conv"], [trt.WeightsRole.KERNEL])
+    assert refitter.set_weights("conv", trt.WeightsRole.KERNEL, WEIGHTS["w"]) and refitter.refit_cuda_engine()
+    assert context.execute_v2([int(x), int(y)])
+    assert_same({"y": y.numpy()}, onnxruntime_outputs(model(2, b=bias), {"x": x.numpy()}))
+
+    # Weights are read by each refit, wherever they are.
+    bias += 1
+    kernel = DeviceArray(-WEIGHTS["w"])
+    weights = trt.Weights(trt.float32, int(kernel), WEIGHTS["w"].size)
+    assert refitter.set_named_weights("w", weights, trt.TensorLocation.DEVICE) and refitter.refit_cuda_engine_async(0)
+    assert_runs_like(engine, model(2, w=-WEIGHTS["w"], b=bias))
+
+
+def test_the_flags_say_what_may_be_refitted(on_cpu):
+    builder, network = parsed(model(2))
+    assert not build(builder, network).refittable
+    assert network.mark_weights_refittable("b")
+    assert trt.Refitter(build(builder, network, Flag.REFIT_INDIVIDUAL), builder.logger).get_all_weights() == ["b"]
+    engine = build(builder, network, Flag.REFIT)
+    config = engine.create_serialization_config()
+    config.set_flag(trt.SerializationFlag.EXCLUDE_WEIGHTS)
+    assert engine.serialize_with_config(config).nbytes < engine.serialize().nbytes - WEIGHTS["w"].nbytes
+
+
+def test_engines_pass_to_and_from_the_native_interface(trt_device, tmp_path):
+    builder, network = parsed(model())
+    (tmp_path / "a").write_bytes(builder.build_serialized_network(network, new_config(builder, shapes=SHAPES)))
+    inputs = {"x": normal(3, 16, 8, 8)}
+    assert_same(trt.load(tmp_path / "a").run(inputs), onnxruntime_outputs(model(), inputs))
+
+    trt.compile(model().SerializeToString(), device=trt_device, precision="fp32").save(tmp_path / "b")
+    runtime = trt.Runtime(builder.logger)
+    engine = runtime.deserialize_cuda_engine((tmp_path / "b").read_bytes())
+    assert engine.refittable and not engine.has_implicit_batch_dimension
+    assert_runs_like(engine, model(), batch=5)
+    assert runtime.deserialize_cuda_engine(b"ftrt" + bytes(100)) is None and builder.logger.errors
+
+
+@pytest.mark.parametrize("reader_class", [trt.IStreamReader, trt.IStreamReaderV2])
+def test_a_stream_is_read_to_the_engines_end(on_cpu, reader_class):
+    builder, network = parsed(model(2))
+
+    class Reader(reader_class):
+        left = bytes(builder.build_serialized_network(network, new_config(builder))) + b"more"
+
+        def read(self, size, *stream):
+            piece = self.left[: min(size, 1000)]
+            self.left = self.left[len(piece) :]
+            return piece
+
+    reader = Reader()
+    assert_runs_like(trt.Runtime(builder.logger).deserialize_cuda_engine(reader), model(2))
+    assert reader.left == b"more"
