@@ -1,4 +1,4 @@
-// What is in an engine, for people, for programs and for Graphviz. docs/command.md describes each.
+// What is in an engine, for people, for programs and for Graphviz. docs/cli.md describes each.
 #pragma once
 
 #include <string>

@@ -28,7 +28,7 @@ def command(trivet_command, tmp_path):
 def test_help_lists_the_flags_that_the_docs_describe(command, pytestconfig, arguments):
     result = command.run(*arguments)
     assert (result.returncode, result.stderr) == (0, "")
-    documented = (pytestconfig.rootpath / "docs/command.md").read_text().partition("## Flags")[2]
+    documented = (pytestconfig.rootpath / "docs/cli.md").read_text().partition("## Flags")[2]
     assert set(re.findall(r"--\w+", result.stdout)) == set(re.findall(r"--\w+", documented))
 
 
