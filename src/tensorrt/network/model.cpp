@@ -100,7 +100,7 @@ std::vector<network::Axis> Tensor::axes(bool implicit_batch) const {
   if (!implicit_batch) return all;
   if (declares_batch && all.empty()) fail(R"(input "{}" is a scalar, so it has no batch to leave out)", record.name);
   if (!declares_batch) all.emplace(all.begin());
-  all[0] = is_broadcast ? network::Axis{1} : network::Axis{-1, "implicit batch"};
+  all[0] = is_broadcast ? network::Axis{1} : network::Axis{-1, kImplicitBatchAxis};
   return all;
 }
 

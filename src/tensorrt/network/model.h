@@ -29,6 +29,8 @@ using network::kNoTensor;
 using network::TensorId;
 using nvinfer1::detail::Value;
 
+inline constexpr const char* kImplicitBatchAxis = "implicit batch";
+
 class Model;
 class Shapes;
 

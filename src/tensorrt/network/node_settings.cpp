@@ -121,16 +121,19 @@ void view_activation(View& view) {
       {"LeakyRelu", {0.01F, 0}},     {"Elu", {1, 0}},      {"Selu", {1.67326319F, 1.05070102F}},
       {"HardSigmoid", {0.2F, 0.5F}}, {"Softplus", {1, 1}}, {"ThresholdedRelu", {1, 0}}};
   auto [alpha, beta] = usual.contains(op) ? usual.at(op) : std::pair(0.0F, 0.0F);
-  view.exact_inputs = 1;
   if (op == "Clip") {
+    const auto is_tensor = [&](size_t index) {
+      return view.has_input(index) && view.reals(index).value_or(std::vector<double>()).size() != 1;
+    };
+    if (is_tensor(1) || is_tensor(2)) return;
     const auto bound = [&](size_t index, const char* name, float otherwise) {
       const std::optional<std::vector<double>> given = view.reals(index);
-      if (view.has_input(index) && (!given || given->size() != 1)) fail("its bounds are tensors");
       return given ? static_cast<float>(given->front()) : view.attr(name, otherwise);
     };
     alpha = bound(1, "min", std::numeric_limits<float>::lowest());
     beta = bound(2, "max", std::numeric_limits<float>::max());
   }
+  view.exact_inputs = 1;
   view.settings["alpha"] = view.attr("alpha", alpha);
   view.settings["beta"] = view.attr(op == "Selu" ? "gamma" : "beta", beta);
   if (view.text("approximate", "") == "tanh") ++std::get<int64_t>(view.settings.at("type"));
@@ -298,6 +301,44 @@ void view_einsum(View& view) {
   view.exact_inputs = view.node.inputs.size();
 }
 
+void view_cumulative(View& view) {
+  view.settings = {{"op", 0}, {"exclusive", view.integer("exclusive", 0)}, {"reverse", view.integer("reverse", 0)}};
+}
+
+void view_grid_sample(View& view) {
+  const std::string mode = view.text("mode", "linear"), padding = view.text("padding_mode", "zeros");
+  view.settings = {{"interpolation_mode", mode == "nearest"          ? 0
+                                          : mode.ends_with("linear") ? 1
+                                                                     : 2},
+                   {"align_corners", view.integer("align_corners", 0)},
+                   {"sample_mode", 2 + position_in({"border", "zeros", "reflection"}, padding)}};
+}
+
+void view_reversal(View& view) {
+  view.settings = {{"batch_axis", view.integer("batch_axis", 1)}, {"sequence_axis", view.integer("time_axis", 0)}};
+}
+
+void view_one_hot(View& view) { view.settings["axis"] = view.integer("axis", -1); }
+
+void view_selection(View& view) {
+  view.settings = {{"indices_type", static_cast<int64_t>(nvinfer1::DataType::kINT64)},
+                   {"bounding_box_format", view.integer("center_point_box", 0)},
+                   {"topk_box_limit", INT32_MAX}};
+}
+
+void view_fill(View& view) {
+  const std::string& op = view.node.kind;
+  const bool is_normal = op.starts_with("RandomNormal");
+  view.settings = {{"shape", fixed(view.output()->shape)},
+                   {"to_type", static_cast<int64_t>(from_native(view.output()->type))},
+                   {"operation", is_normal                  ? 2
+                                 : op.starts_with("Random") ? 1
+                                                            : 0}};
+  if (!op.starts_with("Random")) return;
+  view.settings["alpha"] = view.attr(is_normal ? "mean" : "low", 0.0F);
+  view.settings["beta"] = view.attr(is_normal ? "scale" : "high", 1.0F);
+}
+
 struct Family {
   std::string_view kind;
   // If `numbered` names a setting, an operator's position among `operators` is its value.
@@ -343,11 +384,16 @@ const Family* family_of(const network::Node& node) {
       {"Quantize", {"QuantizeLinear"}, view_conversion},
       {"Dequantize", {"DequantizeLinear"}, view_conversion},
       {"Einsum", {"Einsum"}, view_einsum},
+      {"Cumulative", {"CumSum"}, view_cumulative},
+      {"Grid Sample", {"GridSample"}, view_grid_sample},
+      {"Reverse Sequence", {"ReverseSequence"}, view_reversal},
+      {"OneHot", {"OneHot"}, view_one_hot},
+      {"NonZero", {"NonZero"}, view_selection},
+      {"NMS", {"NonMaxSuppression"}, view_selection},
+      {"Fill", {"Range", "ConstantOfShape", "RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike"},
+       view_fill},
       {"Constant", {"Constant"}}, {"Shape", {"Shape", "Size"}}, {"Select", {"Where"}}, {"Parametric ReLU", {"PRelu"}},
-      {"Squeeze", {"Squeeze"}}, {"Unsqueeze", {"Unsqueeze"}}, {"NonZero", {"NonZero"}}, {"OneHot", {"OneHot"}},
-      {"NMS", {"NonMaxSuppression"}}, {"Grid Sample", {"GridSample"}}, {"Cumulative", {"CumSum"}},
-      {"Reverse Sequence", {"ReverseSequence"}}, {"Rotary Embedding", {"RotaryEmbedding"}},
-      {"Fill", {"Range", "ConstantOfShape", "RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike"}},
+      {"Squeeze", {"Squeeze"}}, {"Unsqueeze", {"Unsqueeze"}}, {"Rotary Embedding", {"RotaryEmbedding"}},
       {"LoopOutput", {"Loop", "Scan", "RNN", "GRU", "LSTM"}}, {"ConditionalOutput", {"If"}},
   };
   // clang-format on

@@ -123,7 +123,8 @@ graph::Value Shapes::source(const network::Tensor& record) {
       shape.push_back(named->second);
     } else {
       const std::string symbol = axis.name.empty() ? formatted("{}.shape[{}]", record.name, shape.size()) : axis.name;
-      shape.push_back(graph_->add_symbol({symbol, 0, 1, kLongestAxis}));
+      // With an empty batch, any reshape would seem possible.
+      shape.push_back(graph_->add_symbol({symbol, axis.name == kImplicitBatchAxis ? 1 : 0, 1, kLongestAxis}));
       if (!axis.name.empty()) named_axes_.emplace(axis.name, shape.back());
     }
   }
