@@ -26,7 +26,7 @@ nb::bytes to_python(const std::string& text) { return nb::bytes(text.data(), tex
 
 void log_to_python(Severity severity, std::string_view message) {
   constexpr int kLevels[] = {40, 30, 20, 10};  // logging.ERROR to logging.DEBUG
-  const nb::gil_scoped_acquire acquire;
+  const GilHeld acquire;
   try {
     const nb::object logger = nb::module_::import_("logging").attr("getLogger")("trivet");
     logger.attr("log")(kLevels[static_cast<int>(severity)], readable(message));

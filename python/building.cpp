@@ -54,7 +54,7 @@ class Callbacks {
  private:
   template <class Work>
   bool call(Work work) {
-    const nb::gil_scoped_acquire acquire;
+    const GilHeld acquire;
     try {
       if (!failure_) work();
     } catch (...) {
@@ -86,7 +86,7 @@ Engine build_engine(const Network& network, const Device& device, const Options&
   Callbacks callbacks(options);
   const BuildOptions connected = callbacks.connected();
   Result<Engine> engine = [&] {
-    const nb::gil_scoped_release release;
+    const GilReleased release;
     return build(network, device, connected);
   }();
   callbacks.rethrow();

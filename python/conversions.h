@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "gil.h"
 #include "trivet/status.h"
 #include "trivet/types.h"
 
@@ -33,7 +34,7 @@ inline nb::object readable(std::string_view text) {
 template <class Call>
 auto checked(Call call) {
   auto result = [&] {
-    const nb::gil_scoped_release release;
+    const GilReleased release;
     return call();
   }();
   if (!result) {

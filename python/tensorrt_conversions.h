@@ -13,6 +13,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "gil.h"
 #include "trivet/tensorrt/NvInferRuntimeBase.h"
 
 namespace nb = nanobind;
@@ -75,7 +76,7 @@ using Crossing =
 
 // Extras for Interface::def. A result is otherwise borrowed from whoever owns it.
 inline constexpr auto kOwned = nb::rv_policy::take_ownership;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<GilReleased>;
 
 // Binds a class: Interface<ITensor>(module, "ITensor").TRIVET_METHOD(ITensor, getName).def("other", lambda)
 template <class Class, class... Base>
@@ -128,7 +129,7 @@ class Callback {
   template <class Work, class Result = std::invoke_result_t<Work, nb::handle>>
   Result call(std::type_identity_t<Result> on_failure, Work work) const noexcept {
     if (!Py_IsInitialized()) return on_failure;
-    const nb::gil_scoped_acquire acquire;
+    const GilHeld acquire;
     const nb::error_scope unrelated;  // Destructors call back too, and may run while an exception is in flight.
     try {
       const nb::object target = target_();

@@ -56,6 +56,7 @@ nb::handle write_text(Text text) noexcept {
 }
 
 void Callback::report_current_exception() noexcept {
+  if (!Py_IsInitialized()) sleep_until_exit();  // What was caught is the end of a daemon thread.
   try {
     throw;
   } catch (nb::python_error& error) {

@@ -24,7 +24,7 @@ bool with_bindings(IExecutionContext& context, nb::handle list, Call call) {
     bindings.push_back(address);
   }
   bindings.resize(std::max<size_t>(bindings.size(), context.getEngine().getNbBindings()));
-  const nb::gil_scoped_release release;
+  const GilReleased release;
   return call(bindings.data());
 }
 
@@ -254,7 +254,7 @@ void bind_runtime(nb::module_& module) {
           "deserializeCudaEngine",
           [](IRuntime& runtime, nb::handle blob) {
             const Buffer bytes(blob);
-            const nb::gil_scoped_release release;
+            const GilReleased release;
             return runtime.deserializeCudaEngine(bytes.data(), bytes.size());
           },
           kOwned)

@@ -191,7 +191,7 @@ template <class Class, bool (Class::*Call)(const void*, size_t, const char*) noe
 bool with_model(Class& self, nb::handle model, nb::handle path) {
   const Buffer bytes(model);
   const char* text = path.is_none() ? nullptr : nb::borrow<nb::bytes>(path).c_str();
-  const nb::gil_scoped_release release;
+  const GilReleased release;
   return (self.*Call)(bytes.data(), bytes.size(), text);
 }
 

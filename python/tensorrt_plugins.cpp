@@ -105,7 +105,7 @@ class Bridge {
       static_cast<void>(callback_.release());
       return;
     }
-    const nb::gil_scoped_acquire acquire;
+    const GilHeld acquire;
     callback_.reset();
     target_.reset();
   }

@@ -219,7 +219,7 @@ def test_a_refitter_keeps_the_arrays_that_it_is_given():
     assert refitter.set_named_weights("w", trt.Weights(trt.float32, int(memory), W.size), trt.TensorLocation.DEVICE)
     assert refitter.refit_cuda_engine()
     assert_right(run(engine, {"x": X})["y"])
-    with pytest.raises(RuntimeError, match="could not be made.*without BuilderFlag"):
+    with pytest.raises(RuntimeError, match=r"could not be made.*without BuilderFlag"):
         trt.Refitter(new_engine(), Log())
 
 
@@ -336,9 +336,9 @@ def test_children_keep_their_parents_and_cycles_are_collected(capsys):
     assert engine() is None
 
 
-def test_the_interpreter_exits_quietly_with_everything_alive():
+def test_the_interpreter_exits_quietly_with_everything_alive_and_daemon_threads_at_work():
     program = """if True:
-        import sys, trivet as trt
+        import sys, threading, time, trivet as trt
         logger = trt.Logger()
         builder = logger.builder = trt.Builder(logger)
         builder.error_recorder = trt.IErrorRecorder()
@@ -346,6 +346,14 @@ def test_the_interpreter_exits_quietly_with_everything_alive():
         network.mark_output(network.add_identity(network.add_input("x", trt.float32, (2,))).get_output(0))
         engine = logger.engine = builder.build_engine_with_config(network, config)
         sys.context, sys.view = engine.create_execution_context(), memoryview(engine.serialize())
+
+        def repeat(call, *arguments):
+            while call(*arguments):
+                pass
+
+        threading.Thread(target=repeat, args=(builder.build_serialized_network, network, config), daemon=True).start()
+        threading.Thread(target=repeat, args=(engine.serialize,), daemon=True).start()
+        time.sleep(0.05)
         del builder, engine, config
     """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

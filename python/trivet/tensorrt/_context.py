@@ -52,7 +52,7 @@ class IExecutionContext(Reporting):
         return bool(self._handle.setOptimizationProfileAsync(profile_index, stream_handle))
 
     def set_input_shape(self, name: str, shape: AnyDims) -> bool:
-        return bool(self._handle.setInputShape(name, Dims(shape)))
+        return bool(self._handle.setInputShape(name, Dims(shape)._known))
 
     def get_tensor_shape(self, name: str) -> Dims:
         return Dims(self._handle.getTensorShape(name))

@@ -82,11 +82,12 @@ class Dims(Sequence[int]):
         if shape is None:
             return
         sizes: Any = (shape, *more) if more else shape
-        self._known = [operator.index(size) for size in sizes] or [0] * (self._RANK or 0)
-        if len(self) > self.MAX_DIMS:
-            raise ValueError(f"{self} has {len(self)} dimensions, but the most is {self.MAX_DIMS}")
-        if self._RANK not in (None, len(self)):
-            raise ValueError(f"{type(self).__name__} has {self._RANK} dimensions, but {self} has {len(self)}")
+        self._known = list(map(operator.index, sizes)) or [0] * (self._RANK or 0)
+        rank = len(self._known)
+        if rank > self.MAX_DIMS:
+            raise ValueError(f"{self} has {rank} dimensions, but the most is {self.MAX_DIMS}")
+        if self._RANK and rank != self._RANK:
+            raise ValueError(f"{type(self).__name__} has {self._RANK} dimensions, but {self} has {rank}")
 
     @property
     def _sizes(self) -> list[int]:
