@@ -74,6 +74,8 @@ void bind_config(nb::module_& module) {
       .TRIVET_METHOD(IBuilderConfig, setCalibrationProfile)
       .TRIVET_METHOD(IBuilderConfig, setTimingCache)
       .TRIVET_METHOD(IBuilderConfig, setProgressMonitor)
+      .def("setPluginsToSerialize",
+           [](IBuilderConfig& self, int32_t count) { self.setPluginsToSerialize(nullptr, count); })
       .TRIVET_PROPERTY(IBuilderConfig, BuilderOptimizationLevel)
       .TRIVET_PROPERTY(IBuilderConfig, ProfilingVerbosity)
       .TRIVET_PROPERTY(IBuilderConfig, HardwareCompatibilityLevel)

@@ -52,6 +52,8 @@ struct Several {
   const T* first;
   int32_t count;
 };
+template <class T>
+Several(const T*, int32_t) -> Several<T>;
 
 template <class T>
 nb::object plain(const T& value) {

@@ -121,7 +121,7 @@ struct Extended : FixedScale<Extended, IPluginV2Ext> {
 // It overrides the newer enqueue.
 struct WithFormats : Scale<WithFormats, IPluginV2IOExt> {
   static const char* name() { return "WithFormats"; }
-  DataType getOutputDataType(int, const DataType*, int) const noexcept override { return DataType::kFLOAT; }
+  DataType getOutputDataType(int, const DataType* types, int) const noexcept override { return types[0]; }
   Dims getOutputDimensions(int, const Dims* inputs, int) noexcept override { return inputs[0]; }
   size_t getWorkspaceSize(int maxBatchSize) const noexcept override { return 4 * state.elements * maxBatchSize; }
   bool supportsFormatCombination(int pos, const PluginTensorDesc* inOut, int, int) const noexcept override {

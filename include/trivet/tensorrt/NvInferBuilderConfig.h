@@ -126,6 +126,11 @@ class IBuilderConfig : public IOwnedByCaller {
   virtual bool setTimingCache(ITimingCache const& cache, bool ignoreMismatch) noexcept = 0;
   virtual ITimingCache const* getTimingCache() const noexcept = 0;
 
+  // Refused unless there are none: an engine holds no library.
+  virtual void setPluginsToSerialize(char const* const* paths, int32_t nbPaths) noexcept = 0;
+  int32_t getNbPluginsToSerialize() const noexcept { return 0; }
+  char const* getPluginToSerialize(int32_t /*index*/) const noexcept { return nullptr; }
+
   virtual void setProgressMonitor(IProgressMonitor* monitor) noexcept = 0;
   virtual IProgressMonitor* getProgressMonitor() const noexcept = 0;
   virtual void setBuilderOptimizationLevel(int32_t level) noexcept = 0;

@@ -3,6 +3,11 @@
 
 #include "NvInferPluginBase.h"
 
+// Each interface overloads the names of the one before it, so nvcc would warn of every plugin that it hides some.
+#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
+#pragma nv_diag_suppress 611, 997
+#endif
+
 namespace nvinfer1 {
 
 // Axis 0 of each tensor is the batch, which these plugins' Dims leave out. Only an IPluginV2DynamicExt sees it.

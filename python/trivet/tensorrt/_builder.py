@@ -11,6 +11,7 @@ from trivet.tensorrt._enums import BuilderFlag
 from trivet.tensorrt._logger import ILogger, Reporting
 from trivet.tensorrt._network import INetworkDefinition
 from trivet.tensorrt._objects import LegacyProperty, Lent, Property, ReadOnly
+from trivet.tensorrt._plugins import IPluginRegistry, get_plugin_registry
 from trivet.tensorrt._types import IHostMemory
 from trivet.tensorrt._versions import NAMES_OLD_VERSION, note_legacy_call
 
@@ -51,6 +52,9 @@ class Builder(Reporting):
     def __init__(self, logger: ILogger) -> None:
         self._create(native.createInferBuilder(ILogger._adapt(logger)), logger)
         self._config = IBuilderConfig._adopt(self._handle.ownConfig())
+
+    def get_plugin_registry(self) -> IPluginRegistry:
+        return get_plugin_registry()
 
     @property
     def logger(self) -> ILogger:

@@ -95,6 +95,14 @@ class IBuilderConfig(Owned, Sealed):
     max_workspace_size = LegacyProperty("MaxWorkspaceSize", int)
     min_timing_iterations = LegacyProperty("MinTimingIterations", int)
 
+    @property
+    def plugins_to_serialize(self) -> list[str]:
+        return []
+
+    @plugins_to_serialize.setter
+    def plugins_to_serialize(self, paths: list[str]) -> None:
+        self._handle.setPluginsToSerialize(len(paths))
+
     def _own(self, handle: Any, *parents: object) -> None:
         super()._own(handle, *parents)
         self.progress_monitor = None

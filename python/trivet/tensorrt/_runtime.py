@@ -5,6 +5,7 @@ from trivet.tensorrt._callbacks import IGpuAllocator, IStreamReader, IStreamRead
 from trivet.tensorrt._engine import ICudaEngine
 from trivet.tensorrt._logger import ILogger, Reporting
 from trivet.tensorrt._objects import Lent, Property, ReadOnly
+from trivet.tensorrt._plugins import IPluginRegistry, get_plugin_registry
 from trivet.tensorrt._types import AnyBuffer
 
 __all__ = ["Runtime"]
@@ -19,6 +20,9 @@ class Runtime(Reporting):
 
     def __init__(self, logger: ILogger) -> None:
         self._create(native.createInferRuntime(ILogger._adapt(logger)), logger)
+
+    def get_plugin_registry(self) -> IPluginRegistry:
+        return get_plugin_registry()
 
     @property
     def logger(self) -> ILogger:

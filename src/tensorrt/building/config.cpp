@@ -127,6 +127,12 @@ class BuilderConfig final : public nv::IBuilderConfig {
   }
   void resetDeviceType(const nv::ILayer* layer) noexcept override { settings_.layer_devices.erase(layer); }
 
+  void setPluginsToSerialize(const char* const* /*paths*/, int32_t count) noexcept override {
+    reporter_.attempt("IBuilderConfig::setPluginsToSerialize", [&] {
+      if (count != 0) fail("an engine holds no library. Call loadLibrary before building it, and before loading it.");
+    });
+  }
+
   void setMemoryPoolLimit(nv::MemoryPoolType pool, size_t size) noexcept override {
     settings_.pool_limits[pool] = size;
   }
