@@ -19,7 +19,9 @@ from numpy.typing import NDArray
 import trivet
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-SENTENCES = Path(__file__).with_name("sentences.txt")
+# A language model wrote both. Nothing in Trivet may be tuned on the second: replace it if that happens.
+SAMPLES = Path(__file__).with_name("sentences.txt")
+UNSEEN = Path(__file__).with_name("unseen_sentences.txt")
 Inputs = dict[str, NDArray[np.int64]]
 
 
@@ -27,17 +29,14 @@ def to_torch(sentence: Inputs) -> tuple[Any, ...]:
     return tuple(torch.from_numpy(array) for array in sentence.values())
 
 
-def read_sentences() -> list[Inputs]:
+def read_sentences(file: Path) -> list[Inputs]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    encoded = [tokenizer([line], return_tensors="np") for line in SENTENCES.read_text().splitlines()]
+    encoded = [tokenizer([line], return_tensors="np") for line in file.read_text().splitlines()]
     return [{name: tokens[name] for name in ("input_ids", "attention_mask")} for tokens in encoded]
 
 
 def compare(arguments: argparse.Namespace, file: Path) -> None:
-    sentences = read_sentences()
-    # Praise and blame take turns in the file, so each half takes them in pairs.
-    samples = [sentence for i, sentence in enumerate(sentences) if i % 4 < 2]
-    unseen = [sentence for i, sentence in enumerate(sentences) if i % 4 >= 2]
+    samples, unseen = read_sentences(SAMPLES), read_sentences(UNSEEN)
     network = transformers.AutoModelForSequenceClassification.from_pretrained(MODEL, attn_implementation="eager").eval()
     with torch.no_grad():
         expected = np.concatenate([network(*to_torch(sentence)).logits.numpy() for sentence in unseen])
@@ -57,6 +56,7 @@ def compare(arguments: argparse.Namespace, file: Path) -> None:
         model = trivet.compile(
             file,
             device=arguments.device,
+            threads=arguments.threads,
             precision="int8",
             shapes=shapes,
             calibration=samples,
@@ -77,6 +77,7 @@ def compare(arguments: argparse.Namespace, file: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", help="cpu, cuda or a GPU's index; default: the GPU if there is one")
+    parser.add_argument("--threads", type=int, help="default: every core")
     parser.add_argument("--method", help="of calibration")
     parser.add_argument("--max-errors", nargs="+", type=float, default=[0, 0.05], help="0 is for no guard")
     parser.add_argument("--verbose", action="store_true", help="print what the builds log")
