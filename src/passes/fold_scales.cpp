@@ -1,11 +1,32 @@
 #include "graph/build.h"
+#include "graph/indexing.h"
 #include "passes/biased_product.h"
 #include "passes/passes.h"
+#include "passes/quantized_values.h"
 
 namespace trivet::passes {
 namespace {
 
 using graph::Value;
+
+// Also behind the transposes and reshapes that a product gives its weights.
+std::optional<Dequantized> as_dequantized(Value filter, int depth = 0) {
+  constexpr int kMostDepth = 8;
+  if (!is_view(filter)) return match_dequantized(filter);
+  const std::optional<Dequantized> source =
+      depth < kMostDepth ? as_dequantized(filter->inputs[0], depth + 1) : std::nullopt;
+  if (!source) return std::nullopt;
+  const Value moved = move_levels(rebuild(filter, {dequantized(*source, filter->type)}));
+  return moved != nullptr ? match_dequantized(moved) : std::nullopt;
+}
+
+// A filter that the model quantises keeps its levels, or the product could not have 8 bits.
+Value scaled_filter(Value filter, Value scale) {
+  std::optional<Dequantized> parts = as_dequantized(filter);
+  if (!parts) return multiply(filter, scale);
+  parts->scale = multiply(parts->scale, scale);
+  return dequantized(*parts, filter->type);
+}
 
 // Null unless the weights are constant. Another user of the same weights keeps the unscaled node.
 Value scale_weights(Value product, Value scale) {
@@ -17,7 +38,7 @@ Value scale_weights(Value product, Value scale) {
   }
   for (size_t i = 1; i < inputs.size(); i += 2) {
     if (!inputs[i]->constant) return nullptr;
-    inputs[i] = multiply(inputs[i], scale);
+    inputs[i] = scaled_filter(inputs[i], scale);
   }
   const AlsoFrom origins(product);
   return rebuild(product, std::move(inputs));

@@ -135,6 +135,24 @@ def test_summed_convolutions_keep_their_own_scales(device):
     assert len(narrow_products(check(writer, device, writer.op("Add", first, second)))) == 2
 
 
+@pytest.mark.parametrize("zero_point", [np.int8(0), np.uint8(101)], ids=repr)
+def test_a_norm_or_a_factor_after_a_product_leaves_it_in_eight_bits(device, zero_point):
+    """Training with quantisation leaves batch norms as they are."""
+    writer = Writer(x=(2, 16, 4, 4))
+    grid = writer.grid(zero_point)
+    factors, shifts = np.float32(np.resize([0.5, -1, 2, 0], 8)), np.float32(np.arange(8) / 8)
+    y = writer.conv(writer.round_trip("x", grid), 16, 8)
+    y = writer.op("BatchNormalization", y, factors, shifts, shifts[::-1].copy(), np.full(8, 4, np.float32), epsilon=0.0)
+    y = writer.op("Flatten", writer.round_trip(writer.op("Relu", y), grid))
+    y = writer.round_trip(writer.op("Gemm", y, writer.filter((24, 128)), transB=1, alpha=0.5), grid)
+    y = writer.op("Mul", writer.op("MatMul", writer.op("Unsqueeze", y, [0]), writer.filter((24, 8), 1)), factors)
+    assert len(narrow_products(check(writer, device, y))) == 3
+
+
+def weight_scale_along_the_sum_and_a_factor(writer):
+    return writer.op("Mul", weight_scale_along_the_sum(writer), np.float32(np.arange(8).reshape(8, 1, 1)))
+
+
 def scale_for_each_input_channel(writer):
     scales = writer.constant(2.0 ** -np.arange(16, dtype=np.float32).clip(2, 5))
     return writer.conv(writer.round_trip("x", (scales, writer.constant(np.zeros(16, np.int8)))), 16, 8)
@@ -173,6 +191,7 @@ def sixteen_bits(writer):
     [
         scale_for_each_input_channel,
         weight_scale_along_the_sum,
+        weight_scale_along_the_sum_and_a_factor,
         pool_under_a_negative_scale,
         padding_that_is_not_zero,
         parts_with_other_scales,
