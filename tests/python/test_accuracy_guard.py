@@ -290,6 +290,15 @@ def test_classes_and_flags_are_right_or_wrong(tail, output):
     assert np.mean(got != onnxruntime_outputs(model, inputs)["y"]) < 0.1
 
 
+@pytest.mark.parametrize(("rows", "warns"), [(30, True), (600, False)])
+def test_a_few_right_classes_do_not_show_that_all_are_right(log, rows, warns):
+    model = chain([np.eye(WIDTH)], "y = ArgMax <axis = 1> (last)", "int64[n, 1] y")
+    samples = np.eye(WIDTH, dtype=np.float32)[np.arange(rows) % WIDTH]
+    build(model, "cpu", "int8", max_error=0.01, calibration=samples)
+    assert f"is 0 on the samples, and likely under {3 / rows:.3g} on others" in log.text
+    assert any(each.levelno == logging.WARNING and "too few" in each.message for each in log.records) == warns
+
+
 def test_an_output_of_another_shape_is_wholly_wrong(log):
     tail = "large = Greater (last, one) y = NonZero (large)"
     model = chain(rotations(2), tail, "int64[2, k] y", one=np.float32(1))

@@ -181,10 +181,13 @@ plan::Plan AccuracyGuard::build(const BuildOptions& options, SharedTimings* timi
       report_cost(repair, choice, judge_, logger_);
     }
     if (options.progress) options.progress("Guarding accuracy", repair.trials(), repair.trials());
-    const bool lacks_margin = repair.verdict(choice).bound() > limit;
+    const bool is_exact = std::ranges::count(choice, Precision::FP32) == std::ssize(choice);
+    const double unnoticed = is_exact ? 0 : verdict.unnoticed();
+    const bool lacks_margin = std::max(repair.verdict(choice).bound(), unnoticed) > limit;
     log(logger_, lacks_margin ? Severity::Warning : Severity::Info,
-        "Accuracy guard: the error left is {} on the samples, and likely under {} on others like them",
-        describe(verdict.error()), describe(verdict.bound()));
+        "Accuracy guard: the error left is {} on the samples, and likely under {} on others like them{}",
+        describe(verdict.error()), describe(std::max(verdict.bound(), unnoticed)),
+        unnoticed > limit ? ". They are too few to show the limit: give more." : "");
     return options.strip_weights ? runtime::without_weights(std::move(plan)) : std::move(plan);
   }
 }

@@ -110,6 +110,8 @@ double Verdict::error() const { return largest(pooled(*this), &OutputError::valu
 
 double Verdict::bound() const { return largest(pooled(*this), &OutputError::bound); }
 
+double Verdict::unnoticed() const { return largest(pooled(*this), &OutputError::unnoticed); }
+
 size_t Verdict::worst_output() const {
   const std::vector<OutputError> sums = pooled(*this);
   return std::ranges::max_element(sums, {}, &OutputError::value) - sums.begin();

@@ -21,6 +21,7 @@ struct Verdict {
   // Of the output that has the most.
   double error() const;
   double bound() const;
+  double unnoticed() const;
   size_t worst_output() const;
 
   // A quarter or so of the samples, among them the worst, that can stand in for all.

@@ -108,6 +108,9 @@ double OutputError::value() const {
   return std::isfinite(difference_) ? from_ratio(difference_ / divisor()) : kInfinity;
 }
 
+// One that is wrong this often is right in all of them one time in twenty.
+double OutputError::unnoticed() const { return counts_mismatches_ && elements_ > 0 ? std::min(3 / elements_, 1.0) : 0; }
+
 double OutputError::bound() const {
   const double least = kLeastMargin * value();
   if (least == 0 || rows_ < 2 || norm_ == 0) return least;

@@ -17,6 +17,8 @@ class OutputError {
   double value() const;
   // With a margin, so that as many other inputs of the same kind are unlikely to have more.
   double bound() const;
+  // The most that may well escape this many samples altogether. It is 0 unless elements are right or wrong.
+  double unnoticed() const;
 
  private:
   void add_row(double difference, double norm);
