@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "builder/activation_ranges.h"
 #include "builder/compile.h"
 #include "builder/guard/accuracy_guard.h"
+#include "builder/port_formats.h"
 #include "builder/samples.h"
 
 namespace trivet::builder {
@@ -60,6 +62,26 @@ void report_calibration(CalibrationMethod method, size_t batches, const Logger& 
       kNames[static_cast<int>(method)]);
 }
 
+// Nothing else tells the caller what such an input or output means.
+void report_int8_ports(const network::Network& network, const plan::Plan& plan, const BuildOptions& options,
+                       const Logger& logger) {
+  const auto report = [&](std::string_view noun, const auto& tensors, const auto& buffers) {
+    for (const plan::BufferId id : buffers) {
+      const plan::Buffer& port = plan.buffers[id];
+      const auto range = options.tensor_ranges.find(port.name);
+      const auto is_own_float = [&](network::TensorId tensor) {
+        return network.tensors[tensor].name == port.name &&
+               is_float(network.tensors[tensor].type.value_or(DType::Float32));
+      };
+      if (port.type != DType::Int8 || range == options.tensor_ranges.end()) continue;
+      if (std::ranges::none_of(tensors, is_own_float)) continue;
+      log(logger, Severity::Info, R"(The {} "{}" is int8, in steps of {}.)", noun, port.name, step_of(range->second));
+    }
+  };
+  report("input", network.inputs, plan.inputs);
+  report("output", network.outputs, plan.outputs);
+}
+
 }  // namespace
 
 plan::Plan build_plan(const network::Network& network, runtime::Device& device, const BuildOptions& options,
@@ -108,6 +130,7 @@ plan::Plan build_plan(const network::Network& network, runtime::Device& device, 
   plan::Plan plan = guard ? guard->build(settled, timing_cache)
                           : compile(network, device, settled, logger, {.timing_cache = timing_cache});
   plan.scales = ranges.scales();
+  report_int8_ports(network, plan, settled, logger);
   return plan;
 }
 

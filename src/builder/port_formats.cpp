@@ -147,6 +147,8 @@ Annotations apply_formats(const network::Network& network, const BuildOptions& o
   return notes;
 }
 
+float step_of(float range) { return static_cast<float>(usable(range)) / INT8_MAX; }
+
 Value to_steps(Value x, float range) {
   return saturate(multiply(cast(x, DType::Float32), ratio(*x->graph, INT8_MAX, usable(range))), DType::Int8);
 }

@@ -17,5 +17,6 @@ Annotations apply_formats(const network::Network& network, const BuildOptions& o
 // A float as Int8 in steps of its range / 127, and back, in the forms that the passes of passes/precision.h know.
 graph::Value to_steps(graph::Value x, float range);
 graph::Value from_steps(graph::Value levels, float range, DType type);
+float step_of(float range);
 
 }  // namespace trivet::builder

@@ -1,6 +1,7 @@
 """Precisions and types that are asked for single layers, and for inputs and outputs."""
 
 import logging
+import re
 
 import ml_dtypes
 import numpy as np
@@ -257,7 +258,8 @@ def test_int8_ports_feed_an_int8_convolution_directly(device):
     assert np.abs(got.astype(int) - in_steps(want, 5)).max() <= 1
 
 
-def test_calibration_finds_the_ranges_of_int8_ports(device):
+def test_calibration_finds_the_ranges_of_int8_ports(device, caplog):
+    caplog.set_level("INFO", "trivet")
     x = normal(2, 32, 6, 6)
     want = onnxruntime_outputs(convolution(), {"x": x})["y"]
     options = {"calibration": [{"x": x}], "calibration_method": "minmax"}
@@ -266,6 +268,8 @@ def test_calibration_finds_the_ranges_of_int8_ports(device):
     )
     got = engine.run({"x": arranged(in_steps(x, np.abs(x).max()), "hwc")})["y"]
     assert relative_error(got * np.abs(want).max() / 127, want) < 0.03
+    steps = {name: float(step) for name, step in re.findall(r'"(\w)" is int8, in steps of (\S+)\.', caplog.text)}
+    assert steps == pytest.approx({"x": np.abs(x).max() / 127, "y": np.abs(want).max() / 127}, rel=1e-4)
 
 
 @pytest.mark.parametrize(("precision", "port"), [("fp16", "fp16:hwc8"), ("int8", "int8:hwc16")])
