@@ -1,5 +1,6 @@
 #pragma once
 
 #include "NvInferCallbacks.h"
+#include "NvInferLegacyDims.h"
 #include "NvInferRuntimeBase.h"
 #include "NvInferRuntimePlugin.h"

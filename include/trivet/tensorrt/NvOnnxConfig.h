@@ -7,24 +7,28 @@
 
 namespace nvonnxparser {
 
-class IOnnxConfig : public nvinfer1::IOwnedByCaller {
+// Programs may also override all of it.
+class IOnnxConfig {
  public:
   using Verbosity = int32_t;
 
-  void setModelDtype(nvinfer1::DataType type) noexcept { type_ = type; }
-  nvinfer1::DataType getModelDtype() const noexcept { return type_; }
-  void setModelFileName(char const* name) noexcept { model_ = name != nullptr ? name : ""; }
-  char const* getModelFileName() const noexcept { return model_.c_str(); }
-  void setTextFileName(char const* name) noexcept { text_ = name != nullptr ? name : ""; }
-  char const* getTextFileName() const noexcept { return text_.c_str(); }
-  void setFullTextFileName(char const* name) noexcept { full_text_ = name != nullptr ? name : ""; }
-  char const* getFullTextFileName() const noexcept { return full_text_.c_str(); }
-  void setVerbosityLevel(Verbosity level) noexcept { verbosity_ = level; }
-  Verbosity getVerbosityLevel() const noexcept { return verbosity_; }
-  void addVerbosity() noexcept { ++verbosity_; }
-  void reduceVerbosity() noexcept { --verbosity_; }
-  void setPrintLayerInfo(bool prints) noexcept { prints_ = prints; }
-  bool getPrintLayerInfo() const noexcept { return prints_; }
+  virtual ~IOnnxConfig() = default;
+  virtual void destroy() { delete this; }
+
+  virtual void setModelDtype(nvinfer1::DataType type) { type_ = type; }
+  virtual nvinfer1::DataType getModelDtype() const { return type_; }
+  virtual void setModelFileName(char const* name) { model_ = name != nullptr ? name : ""; }
+  virtual char const* getModelFileName() const { return model_.c_str(); }
+  virtual void setTextFileName(char const* name) { text_ = name != nullptr ? name : ""; }
+  virtual char const* getTextFileName() const { return text_.c_str(); }
+  virtual void setFullTextFileName(char const* name) { full_text_ = name != nullptr ? name : ""; }
+  virtual char const* getFullTextFileName() const { return full_text_.c_str(); }
+  virtual void setVerbosityLevel(Verbosity level) { verbosity_ = level; }
+  virtual Verbosity getVerbosityLevel() const { return verbosity_; }
+  virtual void addVerbosity() { ++verbosity_; }
+  virtual void reduceVerbosity() { --verbosity_; }
+  virtual void setPrintLayerInfo(bool prints) { prints_ = prints; }
+  virtual bool getPrintLayerInfo() const { return prints_; }
 
  private:
   nvinfer1::DataType type_ = nvinfer1::DataType::kFLOAT;

@@ -48,6 +48,7 @@ class BuilderFlag(_Enum):
 
 class NetworkDefinitionCreationFlag(_Enum):
     EXPLICIT_BATCH, STRONGLY_TYPED, PREFER_JIT_PYTHON_PLUGINS, PREFER_AOT_PYTHON_PLUGINS = range(4)
+    EXPLICIT_PRECISION = PREFER_JIT_PYTHON_PLUGINS
 
 
 class MemoryPoolType(_Enum):

@@ -12,12 +12,12 @@
 namespace trivet::tensorrt {
 namespace {
 
-// The program may not have revealed an implicit batch yet. If a tensor makes sense only with one, it is shown so.
+// The program may not have revealed an implicit batch yet. If a tensor makes more sense with one, it is shown so.
 bool is_shown_with_implicit_batch(const Tensor& tensor) {
   Model& model = tensor.model;
   if (model.has_implicit_batch()) return true;
-  return model.may_have_implicit_batch() && model.parsed.source.empty() && model.shapes(false).failure(tensor) &&
-         !model.shapes(true).failure(tensor);
+  return model.may_have_implicit_batch() && model.parsed.source.empty() &&
+         (model.seems_to_lack_batch() || model.shapes(false).failure(tensor)) && !model.shapes(true).failure(tensor);
 }
 
 void check_is_input(const Tensor& tensor) {
@@ -33,6 +33,17 @@ Model::~Model() = default;
 
 bool Model::is_strongly_typed() const {
   return (flags >> static_cast<int>(nvinfer1::NetworkDefinitionCreationFlag::kSTRONGLY_TYPED) & 1U) != 0;
+}
+
+bool Model::seems_to_lack_batch() const {
+  if (!has_unsettled_shapes() || !parsed.source.empty()) return false;
+  size_t rank = 0;
+  for (const TensorId id : inputs) {
+    const std::vector<network::Axis> axes = tensors[id].axes(false);
+    if (std::ranges::count(axes, -1, &network::Axis::size) > 0) return false;
+    rank = std::max(rank, axes.size());
+  }
+  return rank == 3;
 }
 
 Tensor& Model::own(nvinfer1::ITensor& tensor) {
@@ -57,7 +68,7 @@ Layer& Model::add_layer(const layers::Kind& kind, std::span<nvinfer1::ITensor* c
   layer.kind = &kind;
   layer.node = std::move(node);
   const auto rank = [&] {
-    if (given.empty() || given[0] == nullptr) return -1;
+    if (given.empty() || given[0] == nullptr || has_unsettled_shapes()) return -1;
     const Tensor& first = own(*given[0]);
     return shapes(is_shown_with_implicit_batch(first)).failure(first) ? -1 : static_cast<int>(first.shape().size());
   };

@@ -169,6 +169,12 @@ class Model {
   // Whether the flags allow it, and whether the program has shown that it means it.
   bool may_have_implicit_batch() const { return flags == 0; }
   bool has_implicit_batch() const { return may_have_implicit_batch() && has_implicit_batch_ && has_implicit_batch_(); }
+  // Old programs reveal it last of all. Until then, a plugin that does not see the batch gives other shapes each way.
+  bool has_unsettled_shapes() const {
+    return hides_batch_from_plugin && may_have_implicit_batch() && !has_implicit_batch();
+  }
+  // Whether they are unsettled, and the inputs look like images with no batch.
+  bool seems_to_lack_batch() const;
 
   // Throws if it belongs to another network.
   Tensor& own(nvinfer1::ITensor& tensor);
@@ -196,6 +202,7 @@ class Model {
   // Of what was parsed: its source, bodies, constants and fingerprints. The bodies refer to `tensors`.
   network::Network parsed;
   std::string parse_failure;  // The first, after which nothing is built
+  bool hides_batch_from_plugin = false;
 
  private:
   std::function<bool()> has_implicit_batch_;

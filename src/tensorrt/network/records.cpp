@@ -244,6 +244,11 @@ TensorFormat chosen_format(nvinfer1::TensorFormats allowed) {
 DefinedNetwork define(const nvinfer1::INetworkDefinition& network, bool implicit_batch, BuildOptions& options) {
   Model& model = *model_of(network);
   check_ports(model);
+  if (model.seems_to_lack_batch()) {
+    model.reporter.log(Severity::Warning,
+                       "The batch is explicit, so plugins of the older kinds take axis 0 for it. If the network was "
+                       "written for an implicit batch, call setMaxBatchSize first.");
+  }
   for (const TensorId id : model.outputs) {
     if (implicit_batch) check_follows_batch(model.tensors[id]);
   }

@@ -38,6 +38,7 @@ Layer& add_plugin(Model& model, const std::vector<ITensor*>& inputs, std::unique
       describe_built_in(*static_cast<const nvinfer1::IPluginV2*>(plugin.object()), layer.node)) {
     return layer;
   }
+  model.hides_batch_from_plugin = model.hides_batch_from_plugin || plugin.has_hidden_batch();
   layer.node.plugin = source;
   layer.node.expander = plugins::expand_source;
   return layer;
