@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "check.h"
+#include "trivet/plugins.h"
 
 namespace trivet::cli {
 namespace {
@@ -72,11 +74,12 @@ void check_precisions(const Options& options) {
 
 }  // namespace
 
-void validate(const Options& options) {
+void prepare(const Options& options) {
   check_sources(options);
   check_precisions(options);
   check_writable(options.save_engine, options);
   check_writable(options.export_output, options);
+  check_writable(options.report, options);
   if (options.load_engine.empty()) check_writable(options.timing_cache_file, options);
   if (is_same_file(options.timing_cache_file, options.save_engine) ||
       is_same_file(options.timing_cache_file, options.export_output)) {
@@ -91,6 +94,7 @@ void validate(const Options& options) {
       if (!is_pipe(file)) map_file(file);
     }
   }
+  for (const fs::path& library : options.plugins) check(load_plugin_library(library));
 }
 
 }  // namespace trivet::cli

@@ -19,7 +19,7 @@ struct ProfileShapes {
   ByName<Dims> min, opt, max;
 };
 
-// What the command line asks for. flags.cpp says what each member means.
+// What the command line asks for. flags_*.cpp say what each member means.
 struct Options {
   Command command = Command::BuildAndRun;
 
@@ -41,6 +41,7 @@ struct Options {
   TensorRanges tensor_ranges;
   std::optional<double> max_error;
 
+  bool safe = false;
   bool strip_weights = false;
   bool portable = false;
   std::filesystem::path timing_cache_file;
@@ -64,14 +65,17 @@ struct Options {
   double warm_up_ms = 200;
 
   std::filesystem::path export_output;
+  std::filesystem::path report;
   bool dump_refit = false;
   bool verbose = false;
 
+  bool needs_profile() const { return !report.empty(); }
   bool targets_absent_gpu() const { return !target.empty() && target != "cpu"; }
   bool runs_engine() const { return command == Command::BuildAndRun && !skip_inference && !targets_absent_gpu(); }
 };
 
-// Refuses flags that contradict each other, and files that would only fail after a long build.
-void validate(const Options& options);
+// Refuses flags that contradict each other, and files that would only fail after a long build. Then loads the
+// plugins.
+void prepare(const Options& options);
 
 }  // namespace trivet::cli

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "bindings.h"
-#include "measure.h"
+#include "timings.h"
 
 namespace trivet::cli {
 
