@@ -8,5 +8,6 @@
 #include "trivet/operators.h"
 #include "trivet/plugins.h"
 #include "trivet/refitter.h"
+#include "trivet/roofline.h"
 #include "trivet/timing_cache.h"
 #include "trivet/version.h"

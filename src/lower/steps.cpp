@@ -6,6 +6,7 @@
 #include "graph/assume.h"
 #include "graph/plugin.h"
 #include "lower/loop_emitter.h"
+#include "lower/work.h"
 
 namespace trivet::lower {
 namespace {
@@ -313,7 +314,9 @@ void Steps::add_loop(Value value, const std::vector<int>& order, plan::BufferId 
   }
   plan::Step step = step_for(emitter.computed());
   if (step.nodes.empty()) step = {.name = next_step_.name, .nodes = next_step_.nodes};
-  step.variants = {{0, "loop", backend_.loop_action(builder.call())}};
+  plan::LoopCall call = builder.call();
+  step.work = work_of(call, plan_.buffers, graph_.symbols);
+  step.variants = {{0, "loop", backend_.loop_action(std::move(call))}};
   plan_.steps.push_back(std::move(step));
 }
 
@@ -332,6 +335,7 @@ void Steps::add_region(Value last, const Region& region, const View* output) {
     result = result_in(allocate(BufferKind::Activation, last, layout(last->rank(), alignment)));
   }
   next_step_ = step_for(region.nodes);
+  next_step_.work = work_of(region.product, graph_.symbols);
   graph_.current_origins.clear();
   backend_.add_product(region.product, with_plain_strides(result.value(), alignment), *this);
 }

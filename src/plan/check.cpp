@@ -153,6 +153,8 @@ class Checker {
 
   void check_step(const Step& step) const {
     if (step.variants.empty()) fail("it has nothing to run");
+    for (const Shape& term : step.work.operations) check_sizes(term);
+    for (const Shape& term : step.work.bytes) check_sizes(term);
     for (const Variant& variant : step.variants) {
       check_size(variant.guard);
       if (!std::holds_alternative<PluginCall>(variant.action) &&

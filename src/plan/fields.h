@@ -57,8 +57,9 @@ auto fields(Is<PluginCall> auto& call) {
                   call.outputs, call.workspace);
 }
 auto fields(Is<Variant> auto& variant) { return std::tie(variant.guard, variant.tactic, variant.action); }
+auto fields(Is<Work> auto& work) { return std::tie(work.operations, work.bytes); }
 // Its name follows, if it has no nodes.
-auto fields(Is<Step> auto& step) { return std::tie(step.nodes, step.variants, step.operand_type); }
+auto fields(Is<Step> auto& step) { return std::tie(step.nodes, step.variants, step.operand_type, step.work); }
 
 auto fields(Is<RunSteps> auto& steps) { return std::tie(steps.first, steps.end); }
 auto fields(Is<SetSizes> auto& set) { return std::tie(set.symbols, set.values); }

@@ -6,6 +6,16 @@ namespace trivet::plan {
 
 std::string name_for(std::span<const std::string> nodes) { return join(nodes, " + "); }
 
+double total(const Count& count, std::span<const int64_t> symbols) {
+  double sum = 0;
+  for (const Shape& term : count) {
+    double product = 1;
+    for (const Dim& factor : term) product *= static_cast<double>(factor.evaluate(symbols));
+    sum += product;
+  }
+  return sum;
+}
+
 std::vector<BufferId> buffers_of(const Action& action) {
   if (const auto* loop = std::get_if<LoopCall>(&action)) return loop->operands;
   std::vector<BufferId> ids;

@@ -146,11 +146,22 @@ struct Variant {
   Action action;
 };
 
+// A sum of products, which are kept as factors because they may not fit an integer.
+using Count = std::vector<Shape>;
+double total(const Count& count, std::span<const int64_t> symbols);
+
+// What a step has to do, as trivet/roofline.h counts it.
+struct Work {
+  Count operations;
+  Count bytes;  // With no terms, those of the buffers that the step names
+};
+
 struct Step {
   std::string name;                   // For messages: name_for(nodes) or, if there are none, what it is for.
   std::vector<Variant> variants;      // The first that applies runs; the last applies always.
   std::vector<std::string> nodes;     // Those of the model that it computes
   std::optional<DType> operand_type;  // Of its convolution or matrix product, if it has one
+  Work work;
 };
 
 std::string name_for(std::span<const std::string> nodes);

@@ -4,8 +4,11 @@
 
 #include "base/aligned.h"
 #include "base/error.h"
+#include "trivet/roofline.h"
 
 namespace trivet::runtime {
+
+PeakRates Device::peak_rates() { fail_as_absent(*this); }
 
 Memory allocate_with(const Allocator& allocator, size_t bytes) {
   Memory memory = allocator(align_up(std::max<size_t>(bytes, 1)));

@@ -11,6 +11,10 @@
 #include "plan/plan.h"
 #include "trivet/device.h"
 
+namespace trivet {
+struct PeakRates;
+}
+
 namespace trivet::runtime {
 
 // Actions made ready for one choice of the symbols. One thread at a time.
@@ -46,6 +50,8 @@ class Device {
   virtual std::string description() const = 0;
   // False for a GPU that is only a target. It holds no weights, loads no module and runs nothing.
   virtual bool is_present() const { return true; }
+  // Only of one that is present.
+  virtual PeakRates peak_rates();
   // The host's threads: they run a CPU's steps, and every device's recipes.
   virtual ThreadPool& pool() = 0;
 

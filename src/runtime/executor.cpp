@@ -52,7 +52,10 @@ void Executor::place_weights() {
 void Executor::run(Sizer& sizer, const PlaceOutput& place_output, bool checks_data, StreamHandle stream) {
   if (weights_version_ != engine_.weights_version()) place_weights();
   times_this_run_ = timer_ && !device_.is_capturing(stream);
-  if (times_this_run_) timer_->start_run();
+  if (times_this_run_) {
+    timer_->start_run();
+    work_.assign(plan_.steps.size(), {});
+  }
   const std::span<const int64_t> symbols = sizer.symbols();
   for (size_t next = 0; next < plan_.script.size();) {
     const size_t at = next++;
@@ -102,6 +105,13 @@ void Executor::time_steps(bool on) {
 std::vector<double> Executor::step_milliseconds() {
   if (!timer_ || !timer_->has_run()) fail("no run has been timed. One in a CUDA graph cannot be.");
   return timer_->milliseconds();
+}
+
+std::vector<StepWork> Executor::step_work() const {
+  if (work_.empty() && !plan_.steps.empty()) fail("no run has been timed. One in a CUDA graph cannot be.");
+  std::vector<StepWork> work;
+  for (size_t step = 0; step < work_.size(); ++step) work.push_back(work_[step].described(plan_, plan_.steps[step]));
+  return work;
 }
 
 Executor::Prepared& Executor::prepared(size_t command, std::span<const int64_t> symbols) {
@@ -162,6 +172,7 @@ void Executor::run_timed(const Segment& segment, Prepared& current, std::span<co
     current.single_steps[step - first]->run(addresses_, stream);
     timer_->mark(step, stream);
   }
+  for (int step = first; step < end; ++step) work_[step].add_turn(plan_, plan_.steps[step], symbols);
 }
 
 void Executor::copy(const plan::Copy& copy, std::span<const int64_t> symbols, StreamHandle stream) {

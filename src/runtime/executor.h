@@ -12,6 +12,7 @@
 #include "runtime/scratch.h"
 #include "runtime/sizer.h"
 #include "runtime/step_timer.h"
+#include "runtime/work_done.h"
 
 namespace trivet::runtime {
 
@@ -38,6 +39,7 @@ class Executor {
 
   void time_steps(bool on);
   std::vector<double> step_milliseconds();
+  std::vector<StepWork> step_work() const;
 
  private:
   struct Prepared {
@@ -72,6 +74,7 @@ class Executor {
   std::span<std::byte> lent_arena_;
   std::optional<StepTimer> timer_;
   bool times_this_run_ = false;
+  std::vector<WorkDone> work_;  // By step, in the last run that was timed
   std::vector<Scratch> slots_;
   std::vector<std::list<Prepared>> recent_;  // By command, the latest first
   std::vector<std::byte*> addresses_;        // By BufferId

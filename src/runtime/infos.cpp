@@ -25,6 +25,8 @@ bool rounds_to_tf32(const plan::Action& action) {
          });
 }
 
+}  // namespace
+
 std::string_view precision_of(const plan::Plan& plan, const plan::Step& step, const plan::Action& action) {
   if (rounds_to_tf32(action)) return "tf32";
   if (step.operand_type) return name_of(*step.operand_type);
@@ -35,8 +37,6 @@ std::string_view precision_of(const plan::Plan& plan, const plan::Step& step, co
     return is_float(each) ? std::pair(0, bits_of(each)) : std::pair(1, -bits_of(each));
   }));
 }
-
-}  // namespace
 
 std::vector<TensorInfo> infos_of(const plan::Plan& plan, std::span<const plan::BufferId> ids) {
   const std::vector<bool> is_shape_tensor = plan::shape_tensors(plan);

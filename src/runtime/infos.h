@@ -13,6 +13,8 @@ std::vector<TensorInfo> infos_of(const plan::Plan& plan, std::span<const plan::B
 
 // Of each step, the one that runs at the optimum shapes.
 std::vector<const plan::Variant*> likely_variants(const plan::Plan& plan);
+// As StepInfo spells it.
+std::string_view precision_of(const plan::Plan& plan, const plan::Step& step, const plan::Action& action);
 std::vector<StepInfo> step_infos(const plan::Plan& plan);
 
 }  // namespace trivet::runtime

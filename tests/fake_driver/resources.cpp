@@ -26,6 +26,10 @@ int attribute(int which) {
     case cuda::kCapabilityMajor: return static_cast<int>(machine.settings["architecture"] / 10);
     case cuda::kCapabilityMinor: return static_cast<int>(machine.settings["architecture"] % 10);
     case cuda::kSharedBytesOptIn: return static_cast<int>(machine.settings["shared_bytes"]);
+    // An H100's
+    case cuda::kClockKilohertz: return 1'980'000;
+    case cuda::kMemoryClockKilohertz: return 2'619'000;
+    case cuda::kMemoryBusBits: return 5120;
     default: throw Fault{"the attribute is unknown"};
   }
 }

@@ -7,6 +7,7 @@
 #include "cpu/runtime/cpu_device.h"
 #include "cuda/runtime/absent_gpu.h"
 #include "cuda/runtime/cuda_device.h"
+#include "trivet/roofline.h"
 
 namespace trivet {
 
@@ -129,6 +130,10 @@ Result<double> Event::milliseconds_since(const Event& earlier) const {
     if (!start.recorded || !end.recorded) fail("an event has not been recorded");
     return end.event->milliseconds_since(*start.event);
   });
+}
+
+Result<PeakRates> peak_rates(const Device& device) {
+  return api::guarded([&] { return Internals::state(device).device->peak_rates(); });
 }
 
 }  // namespace trivet

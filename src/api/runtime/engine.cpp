@@ -143,4 +143,8 @@ Result<std::vector<double>> Context::step_milliseconds() {
   return guarded([&] { return context_of(*this).executor().step_milliseconds(); });
 }
 
+Result<std::vector<StepWork>> step_work(const Context& context) {
+  return guarded([&] { return context_of(context).executor().step_work(); });
+}
+
 }  // namespace trivet

@@ -14,6 +14,7 @@
 #include "cpu/runtime/integer.h"
 #include "cpu/runtime/irregular.h"
 #include "cpu/runtime/max_pool.h"
+#include "cpu/runtime/peak_rates.h"
 #include "cpu/runtime/winograd.h"
 #include "loop/interpreter.h"
 
@@ -170,6 +171,7 @@ class CpuDevice final : public runtime::Device {
     return formatted("CPU: {} thread{}, {}{}", threads, threads == 1 ? "" : "s", floats,
                      integers == floats ? "" : formatted(" ({} for INT8)", integers));
   }
+  PeakRates peak_rates() override { return measure_peak_rates(*processor_); }
   ThreadPool& pool() override { return processor_->pool; }
 
   Memory allocate(size_t bytes, MemoryKind kind) override {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cuda/runtime/cuda_module.h"
+#include "cuda/runtime/peak_rates.h"
 
 namespace trivet::cuda {
 namespace {
@@ -58,6 +59,8 @@ class CudaDevice final : public runtime::Device {
   std::string description() const override {
     return formatted("GPU {}: {} (sm_{})", index_, target().name, target().architecture);
   }
+
+  PeakRates peak_rates() override { return cuda::peak_rates(*gpu_); }
 
   ThreadPool& pool() override { return pool_; }
 

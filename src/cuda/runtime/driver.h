@@ -17,6 +17,7 @@ using DevicePointer = unsigned long long;
 inline constexpr ResultCode kOutOfMemory = 2, kStubLibrary = 34, kNoDevice = 100;
 inline constexpr ResultCode kShuttingDown = 4, kInvalidContext = 201, kContextIsDestroyed = 709;
 inline constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76, kSharedBytesOptIn = 97;
+inline constexpr int kClockKilohertz = 13, kMemoryClockKilohertz = 36, kMemoryBusBits = 37;
 inline constexpr int kMaxDynamicSharedBytes = 8;
 inline constexpr int kClusterDimension = 4, kProgrammaticSerialization = 6;
 inline constexpr unsigned kNonBlockingStream = 1;

@@ -28,11 +28,6 @@ Gpu::Gpu(const Driver& driver, int index) : driver_(driver) {
   if (index < 0 || index >= count) fail("there is no GPU {}: this process sees {}, numbered from 0", index, count);
   driver.check(driver.device_get(&device_, index), "open the GPU");
 
-  const auto attribute = [&](int which) {
-    int value = 0;
-    driver.check(driver.device_attribute(&value, which, device_), "describe the GPU");
-    return value;
-  };
   std::array<char, 256> name{};
   driver.check(driver.device_name(name.data(), name.size() - 1, device_), "name the GPU");
   target_ = {.kind = DeviceKind::Cuda,
@@ -48,6 +43,12 @@ Gpu::Gpu(const Driver& driver, int index) : driver_(driver) {
   // Kept until the process ends, as the CUDA runtime keeps it: to start it again would cost each build a second.
   if (current_device != device_) driver.check(driver.primary_retain(&context_, device_), "start a context on the GPU");
   driver.check(driver.context_id(context_, &context_id_), "identify the context");
+}
+
+int Gpu::attribute(int which) const {
+  int value = 0;
+  driver_.check(driver_.device_attribute(&value, which, device_), "describe the GPU");
+  return value;
 }
 
 bool Gpu::context_has_ended() const {

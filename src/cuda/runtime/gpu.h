@@ -19,6 +19,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
 
   const Driver& driver() const { return driver_; }
   const plan::Target& target() const { return target_; }
+  int attribute(int which) const;
 
   // Makes the context current on this thread for its lifetime.
   class Scope {

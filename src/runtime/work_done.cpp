@@ -1,0 +1,30 @@
+#include "runtime/work_done.h"
+
+#include <set>
+
+#include "runtime/infos.h"
+
+namespace trivet::runtime {
+
+void WorkDone::add_turn(const plan::Plan& plan, const plan::Step& step, std::span<const int64_t> symbols) {
+  last_ = &plan::select_variant(step, symbols);
+  ++turns_;
+  operations_ += plan::total(step.work.operations, symbols);
+  bytes_ += plan::total(step.work.bytes, symbols);
+  if (!step.work.bytes.empty()) return;
+  const std::vector<plan::BufferId> named = buffers_of(last_->action);
+  for (const plan::BufferId id : std::set(named.begin(), named.end())) {
+    bytes_ += plan::total({plan.buffers[id].shape}, symbols) * size_of(plan.buffers[id].type);
+  }
+}
+
+StepWork WorkDone::described(const plan::Plan& plan, const plan::Step& step) const {
+  const plan::Variant& variant = last_ != nullptr ? *last_ : step.variants.back();
+  return {.turns = turns_,
+          .tactic = variant.tactic,
+          .precision = std::string(step.operand_type ? precision_of(plan, step, variant.action) : ""),
+          .operations = operations_,
+          .bytes = bytes_};
+}
+
+}  // namespace trivet::runtime
