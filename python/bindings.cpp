@@ -65,8 +65,8 @@ Ranges to_python(const std::map<std::string, ShapeRange>& by_name) {
   return ranges;
 }
 
-Engine load_engine(const nb::bytes& file, const Device& device) {
-  return checked([&, path = from_python(file)] { return Engine::load(path, device); });
+Engine load_engine(const nb::bytes& file, const Device& device, bool safe) {
+  return checked([&, path = from_python(file)] { return Engine::load(path, device, {.safe = safe}); });
 }
 
 Device open_device_for(const nb::bytes& file, const nb::bytes& name, int cpu_threads, const nb::bytes& target) {

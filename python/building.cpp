@@ -164,6 +164,7 @@ void bind_building(nb::module_& module) {
       .def_rw("optimization_level", &Options::optimization_level)
       .def_rw("strip_weights", &Options::strip_weights)
       .def_rw("portable", &Options::portable)
+      .def_rw("safe", &Options::safe)
       .def_rw("progress", &Options::on_progress, nb::arg().none())
       .def("add_profile", add_profile)
       .def("annotate", [](Options& options, std::string_view key,

@@ -23,7 +23,7 @@ target_link_options(trivet_runtime_shared PRIVATE LINKER:--version-script=${expo
 # Builds them too, and has the TensorRT interface. It is shared, so that a process has one registry of plugins.
 file(GLOB sources CONFIGURE_DEPENDS
   graph/*.cpp ops/*.cpp network/*.cpp onnx/*.cpp passes/*.cpp lower/*.cpp cpu/tactics/*.cpp cuda/tactics/*.cpp
-  cuda/jit/*.cpp builder/*.cpp builder/guard/*.cpp api/*.cpp layers/*.cpp plugins/*.cpp tensorrt/*.cpp tensorrt/*/*.cpp)
+  cuda/jit/*.cpp builder/*.cpp builder/*/*.cpp api/*.cpp layers/*.cpp plugins/*.cpp tensorrt/*.cpp tensorrt/*/*.cpp)
 trivet_add_library(trivet SHARED ${runtime} ${sources})
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 set_target_properties(trivet PROPERTIES DEFINE_SYMBOL "" LINK_DEPENDS ${exports})

@@ -69,6 +69,8 @@ struct BuildOptions {
   // Stores the network and its own weights too, so that the engine builds itself again when it is loaded on a device
   // that cannot run it.
   bool portable = false;
+  // Refuses what is outside the restricted mode of docs/safe.md, and marks the engine as one that keeps its promises.
+  bool safe = false;
   // Read if it exists, and written back with what this build timed. Builds that share one choose the same tactics.
   std::filesystem::path timing_cache_file;
   // The same in memory. With both, each ends up with the other's timings too.
@@ -85,5 +87,8 @@ struct BuildOptions {
 };
 
 Result<Engine> build(const Network& network, const Device& device, const BuildOptions& options = {});
+
+// What a safe build would say of the network at the options' shapes, without building it.
+Status check_safe_subset(const Network& network, const BuildOptions& options = {});
 
 }  // namespace trivet

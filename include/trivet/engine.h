@@ -38,6 +38,11 @@ struct WeightInfo {
   bool is_kept = false;
 };
 
+struct LoadOptions {
+  // Whether the engine must be a safe one, or must not be; see docs/safe.md. With no value, it may be either.
+  std::optional<bool> safe = false;
+};
+
 struct SaveOptions {
   // Leaves the weights out of what is written. The engine itself keeps them.
   bool strip_weights = false;
@@ -104,8 +109,9 @@ class Engine {
  public:
   // Both skip a prefix of a 32-bit length and that much JSON. A portable engine that the device cannot run is built
   // again, or taken from the cache; the lean runtime does neither, and says so.
-  static Result<Engine> load(const std::filesystem::path& file, const Device& device);
-  static Result<Engine> deserialize(std::span<const std::byte> bytes, const Device& device);
+  static Result<Engine> load(const std::filesystem::path& file, const Device& device, const LoadOptions& options = {});
+  static Result<Engine> deserialize(std::span<const std::byte> bytes, const Device& device,
+                                    const LoadOptions& options = {});
   // Like Device::open, but "auto" is the kind of device that the engine in this file was built for; or the CPU, for a
   // portable engine on a machine with no GPU. A pipe is not looked into.
   static Result<Device> open_device_for(const std::filesystem::path& file, const DeviceOptions& options = {});
@@ -129,6 +135,8 @@ class Engine {
 
   // True if it was built for INT8 or FP8 with no ranges: it may be timed, but its results mean nothing.
   bool has_placeholder_scales() const;
+  // True if it was built with BuildOptions::safe.
+  bool is_safe() const;
 
   // False for a stripped engine until it is refitted; such an engine refuses to run.
   bool has_weights() const;

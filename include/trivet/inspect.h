@@ -43,6 +43,7 @@ struct Link {
 struct EngineInfo {
   TargetInfo target;
   bool portable = false;
+  bool safe = false;
   bool has_weights = false;
   bool is_calibrated = false;  // Its activations' scales come from samples, a cache or given ranges.
   bool has_placeholder_scales = false;

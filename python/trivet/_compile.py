@@ -32,6 +32,7 @@ def compile(
     threads: int | None = None,
     strip_weights: bool = False,
     portable: bool = False,
+    safe: bool = False,
     timing_cache: FilePath | TimingCache | None = None,
     strict_timing_cache: bool = False,
     error_on_timing_cache_miss: bool = False,
@@ -67,6 +68,7 @@ def compile(
         threads: for work on the CPU. By default, every core that the process may use.
         strip_weights: leaves the weights out, until `Model.refit`.
         portable: stores the network too, so that `load` builds the engine again for a device that cannot run it.
+        safe: the restricted mode: static shapes, a subset of the operators, and no allocation in a run.
         timing_cache: a `TimingCache` or a file, which is read and added to. Builds that share one choose alike.
         strict_timing_cache: a damaged or foreign cache, or one of other GPUs only, is an error and not a warning.
         error_on_timing_cache_miss: a problem that the cache lacks is an error.
@@ -95,6 +97,7 @@ def compile(
         options.add_profile(*profile)
     options.optimization_level = arguments.whole_number(optimization_level, "optimization_level", bits=31)
     options.strip_weights, options.portable = bool(strip_weights), bool(portable)
+    options.safe = bool(safe)
     options.set_timing_cache(
         *file_and_object(timing_cache), bool(strict_timing_cache), bool(error_on_timing_cache_miss)
     )

@@ -319,16 +319,22 @@ class _Allocators:
 
 
 def load(
-    path: FilePath, device: str | int | None = None, *, threads: int | None = None, target: str | None = None
+    path: FilePath,
+    device: str | int | None = None,
+    *,
+    threads: int | None = None,
+    target: str | None = None,
+    safe: bool = False,
 ) -> Model:
     """Loads a saved engine; by default, on the kind of device that it was built for.
 
     A portable one loads on any device, and takes the CPU if the machine has no GPU.
     With a `target` such as "sm_90" it needs no GPU, and can be refitted and saved but not run.
+    An engine that was compiled with `safe` loads only with it, and no other does.
     """
     file = arguments.encode_path(path)
     opened = _native.open_device_for(file, *arguments.parse_device(device, threads, target))
-    return Model(_native.load(file, opened), opened)
+    return Model(_native.load(file, opened, bool(safe)), opened)
 
 
 def default_device() -> DeviceKind:

@@ -3,6 +3,7 @@
 #include "api/network.h"
 #include "api/timing_cache.h"
 #include "builder/builder.h"
+#include "builder/safe_subset.h"
 #include "network/failures.h"
 #include "onnx/import.h"
 
@@ -44,9 +45,16 @@ Result<Engine> build(const Network& network, const Device& device, const BuildOp
     return within(model.source, [&] {
       builder::SharedTimings* timings =
           options.timing_cache ? &Internals::state(*options.timing_cache).timings : nullptr;
-      plan::Plan plan = builder::build_plan(model, *opened.device, options, opened.logger, timings);
+      plan::Plan plan = builder::build_plan(model, *opened.device, options, opened.logger, {.timing_cache = timings});
       return Internals::make<Engine>(std::make_shared<runtime::Engine>(std::move(plan), opened.device), opened.logger);
     });
+  });
+}
+
+Status check_safe_subset(const Network& network, const BuildOptions& options) {
+  return guarded([&] {
+    const network::Network& model = Internals::state(network).network;
+    within(model.source, [&] { builder::require_safe_subset(model, options); });
   });
 }
 

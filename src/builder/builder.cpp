@@ -10,7 +10,9 @@
 #include "builder/compile.h"
 #include "builder/guard/accuracy_guard.h"
 #include "builder/port_formats.h"
+#include "builder/safe_subset.h"
 #include "builder/samples.h"
+#include "plan/safe.h"
 
 namespace trivet::builder {
 namespace {
@@ -34,6 +36,8 @@ void check_options(const BuildOptions& options) {
   }
   if (options.precision > Precision::FP8) fail("there is no precision {}", static_cast<int>(options.precision));
   if (options.fallback > Precision::BF16) fail("the fallback precision must be FP32, TF32, FP16 or BF16");
+  if (options.annotations.contains(plan::kSafeKey))
+    fail("the annotation \"{}\" is set by a safe build alone", plan::kSafeKey);
   if (options.strongly_typed) check_strong_typing(options);
   const Calibration& calibration = options.calibration;
   if (calibration.batches && !calibration.data.empty()) fail("give the calibration either batches or data, not both");
@@ -85,8 +89,9 @@ void report_int8_ports(const network::Network& network, const plan::Plan& plan, 
 }  // namespace
 
 plan::Plan build_plan(const network::Network& network, runtime::Device& device, const BuildOptions& options,
-                      const Logger& logger, SharedTimings* timing_cache) {
+                      const Logger& logger, const CompileExtras& extras) {
   check_options(options);
+  if (options.safe) require_safe_subset(network, options);
   if (!device.is_present() && has_samples(options.calibration) &&
       has_node(network, [](const network::Node& node) { return node.plugin != nullptr; })) {
     fail(
@@ -127,10 +132,10 @@ plan::Plan build_plan(const network::Network& network, runtime::Device& device, 
   if (ranges.calibrates()) report_calibration(method, batches, logger);
   ranges.write_cache(method);
 
-  plan::Plan plan = guard ? guard->build(settled, timing_cache)
-                          : compile(network, device, settled, logger, {.timing_cache = timing_cache});
+  plan::Plan plan = guard ? guard->build(settled, extras) : compile(network, device, settled, logger, extras);
   plan.scales = ranges.scales();
   report_int8_ports(network, plan, settled, logger);
+  if (options.safe) plan::mark_safe(plan);
   return plan;
 }
 

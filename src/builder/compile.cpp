@@ -125,6 +125,7 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   const std::unique_ptr<lower::Backend> backend =
       gpu ? cuda::make_backend({target, graph->symbols, precisions}, device.pool(), logger) : cpu::make_backend();
   lower::Lowered lowered = lower::lower(*graph, *backend, optimizes);
+  if (extras.after_lowering) extras.after_lowering(*graph, lowered, options);
   plan::Plan& plan = lowered.plan;
   plan.target = target;
   plan.profiles = profiles;

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "builder/timings.h"
+#include "lower/lower.h"
 #include "network/network.h"
 #include "passes/precision.h"
 #include "plan/plan.h"
@@ -22,6 +23,8 @@ struct CompileExtras {
   bool is_trial = false;
   // What lies behind that of the options.
   SharedTimings* timing_cache = nullptr;
+  // Sees the graph as it was lowered, and the options that led to it. It may add nodes.
+  std::function<void(graph::Graph&, const lower::Lowered&, const BuildOptions&)> after_lowering;
 };
 
 // Unless the plan is stripped its recipes have run; only a portable one keeps its source weights.

@@ -45,9 +45,10 @@ class ScriptWriter {
         is_late_(graph.symbols.size()),
         set_by_(graph.symbols.size(), {-1, 0}) {}
 
-  void write() {
+  std::vector<StoredValue> write() {
     write_scope(0, graph_.output_values(), [&] { steps_.finish_outputs(); });
     run_pending_steps();
+    return steps_.stored_values();
   }
 
  private:
@@ -369,7 +370,7 @@ class ScriptWriter {
 
 Lowered lower(graph::Graph& graph, Backend& backend, bool optimizes) {
   Lowered lowered;
-  ScriptWriter(graph, backend, optimizes, lowered).write();
+  lowered.stored = ScriptWriter(graph, backend, optimizes, lowered).write();
   plan::Plan& plan = lowered.plan;
   plan.symbols = graph.symbols;
   for (const auto& [name, data] : graph.fixed_weights) plan.fixed_weights.push_back({name, checksum(data.span())});

@@ -14,9 +14,15 @@ struct OpenStep {
   Choice choice;
 };
 
+struct StoredValue {
+  graph::Value value;
+  View view;
+};
+
 struct Lowered {
   plan::Plan plan;  // Without a target or kernels; its recipes have not run.
   std::vector<OpenStep> open_steps;
+  std::vector<StoredValue> stored;  // What steps leave in memory outside branches and loops, in order, with repeats
 };
 
 // Turns what depends on the inputs into steps, and what depends on weights alone into recipes. Unless `optimizes`,

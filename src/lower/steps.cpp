@@ -157,6 +157,15 @@ void Steps::forget_since(size_t mark) {
   noted_.resize(mark);
 }
 
+std::vector<StoredValue> Steps::stored_values() const {
+  std::vector<StoredValue> values;
+  for (const auto& [table, value] : noted_) {
+    const auto found = stored_.find(value);
+    if (table == Table::Stored && found != stored_.end()) values.push_back({value, found->second});
+  }
+  return values;
+}
+
 View Steps::view(Value value) {
   if (std::optional<View> found = find_view(value)) return *found;
   return store(value, Layout::row_major(value->rank()));

@@ -39,6 +39,8 @@ class Steps final : public StepBuilder {
   // What a branch or a body stores is forgotten when it ends, since it may never have run.
   size_t mark() const { return noted_.size(); }
   void forget_since(size_t mark);
+  // Those that are not forgotten, and are neither inputs nor constants.
+  std::vector<StoredValue> stored_values() const;
 
   View view(graph::Value value) override;
   View rows(graph::Value value) override;

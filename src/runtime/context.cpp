@@ -6,6 +6,7 @@
 #include "base/aligned.h"
 #include "base/error.h"
 #include "plan/commands.h"
+#include "plan/safe.h"
 
 namespace trivet::runtime {
 namespace {
@@ -32,6 +33,25 @@ Context::Context(std::shared_ptr<const Engine> engine)
   };
   connect(inputs_, engine_->plan().inputs, engine_->inputs());
   connect(outputs_, engine_->plan().outputs, engine_->outputs());
+  if (plan::is_safe(engine_->plan())) warm_up();
+}
+
+void Context::warm_up() {
+  engine_->require_weights();
+  settle_shapes();
+  Device& device = engine_->device();
+  stream_ = device.create_stream();
+  StreamHandle stream = stream_.get();
+  for (Input& input : inputs_) {
+    std::byte* const memory = memory_for_steps(input, /*staged=*/true, stream);
+    const std::shared_ptr<std::byte> zeros = allocate_zeroed(input.bytes);
+    device.copy(memory, zeros.get(), input.bytes, stream);
+    device.synchronize(stream);
+    executor_.place_input(input.buffer, memory);
+  }
+  executor_.warm_up(
+      shapes_.sizer(), [&](size_t index) { return memory_for_steps(outputs_[index], /*staged=*/true, stream); },
+      stream);
 }
 
 void Context::fail_as_unknown(std::string_view name) const {
@@ -158,12 +178,9 @@ void Context::settle_shapes() {
 
 // Steps may write an output before they have read the last of an input, so the two cannot share memory.
 void Context::check_addresses() const {
-  std::vector<const Port*> earlier;
-  earlier.reserve(inputs_.size() + outputs_.size());
   for (const Input& input : inputs_) {
     if (input.has_given_values || input.bytes == 0) continue;
     if (!input.address) fail("input \"{}\" has no address: call set_address first", input.info->name);
-    earlier.push_back(&input);
   }
   for (const Output& output : outputs_) {
     const std::string& name = output.info->name;
@@ -172,12 +189,17 @@ void Context::check_addresses() const {
       fail("the shape of output \"{}\" depends on data: call set_output_allocator first", name);
     }
     if (!output.address && output.bytes > 0) fail("output \"{}\" has no address: call set_address first", name);
-    for (const Port* other : earlier) {
-      if (other->info->name != name && overlap(output.address, output.bytes, other->address, other->bytes)) {
-        fail("the memory of output \"{}\" overlaps that of \"{}\": give it its own", name, other->info->name);
+    const auto keep_apart = [&](const Port& other) {
+      if (other.info->name != name && overlap(output.address, output.bytes, other.address, other.bytes)) {
+        fail("the memory of output \"{}\" overlaps that of \"{}\": give it its own", name, other.info->name);
       }
+    };
+    for (const Input& input : inputs_) {
+      if (!input.has_given_values) keep_apart(input);
     }
-    earlier.push_back(&output);
+    for (const Output& earlier : std::span(outputs_.data(), &output)) {
+      if (!earlier.allocator) keep_apart(earlier);
+    }
   }
 }
 

@@ -70,6 +70,8 @@ class Context {
   using FindTarget = std::function<void*(size_t output, const Dims& shape, size_t bytes)>;
 
   [[noreturn]] void fail_as_unknown(std::string_view name) const;
+  // Does now all that would allocate in a later run. The shapes are static.
+  void warm_up();
   void take_values(size_t input, std::span<const std::byte> values);
   void fetch_shape_tensors(StreamHandle stream);
   void take_inputs(std::span<const TensorView> inputs);

@@ -6,6 +6,7 @@
 #include "base/aligned.h"
 #include "base/error.h"
 #include "plan/commands.h"
+#include "plan/safe.h"
 #include "runtime/fit.h"
 #include "runtime/infos.h"
 
@@ -36,8 +37,10 @@ Engine::Engine(plan::Plan plan, std::shared_ptr<Device> device)
       profiles_(plan::profiles_of(plan_)),
       script_layout_(lay_out_script(plan_)),
       weight_addresses_(plan_.buffers.size()) {
+  if (plan::is_safe(plan_)) plan::check_safe(plan_);
   if (const std::optional<Misfit> found = misfit(plan_.target, device_->target())) {
-    fail("{}. {}. An engine that is built with --portable loads on any device.", found->problem, found->remedy);
+    fail("{}. {}.{}", found->problem, found->remedy,
+         plan::is_safe(plan_) ? "" : " An engine that is built with --portable loads on any device.");
   }
   module_ = device_->load(plan_);
   plugins_.load(plan_, device_);

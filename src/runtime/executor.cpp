@@ -80,6 +80,20 @@ void Executor::run(Sizer& sizer, const PlaceOutput& place_output, bool checks_da
   }
 }
 
+void Executor::warm_up(Sizer& sizer, const PlaceOutput& place_output, StreamHandle stream) {
+  // A GPU records its graph in the second run.
+  for (int turn = 0; turn < 2; ++turn) {
+    run(sizer, place_output, /*checks_data=*/false, stream);
+    for (size_t at = 0; at < plan_.script.size(); ++at) {
+      const auto* command = std::get_if<plan::CheckData>(&plan_.script[at]);
+      if (command == nullptr) continue;
+      run_steps(at, sizer.symbols(), place_output, stream);
+      fetch(command->buffer, stream);
+    }
+  }
+  device_.synchronize(stream);
+}
+
 size_t Executor::activation_bytes(std::span<const int64_t> symbols) {
   size_t bytes = arena_.capacity();
   if (plan::has_plain_script(plan_)) {
@@ -156,21 +170,24 @@ void Executor::run_steps(size_t command, std::span<const int64_t> symbols, const
   }
   for (const BufferId id : segment.taken) addresses_[id] = slot_of(id).reserve(device_, 0, stream);
   for (const size_t output : segment.outputs) addresses_[plan_.outputs[output]] = place_output(output);
-  if (times_this_run_) return run_timed(segment, current, symbols, stream);
+  if (times_this_run_ || watcher_) return run_singly(segment, current, symbols, stream);
   current.sequence->run(addresses_, stream);
 }
 
-void Executor::run_timed(const Segment& segment, Prepared& current, std::span<const int64_t> symbols,
-                         StreamHandle stream) {
+void Executor::run_singly(const Segment& segment, Prepared& current, std::span<const int64_t> symbols,
+                          StreamHandle stream) {
   const auto [first, end] = segment.steps;
   for (int step = first + static_cast<int>(current.single_steps.size()); step < end; ++step) {
     const plan::Action* action = &plan::select_variant(plan_.steps[step], symbols).action;
     current.single_steps.push_back(plugins_.prepare(engine_.module(), {&action, 1}, symbols));
   }
-  timer_->mark(StepTimer::kNoStep, stream);
+  if (times_this_run_) timer_->mark(StepTimer::kNoStep, stream);
   for (int step = first; step < end; ++step) {
     current.single_steps[step - first]->run(addresses_, stream);
-    timer_->mark(step, stream);
+    if (times_this_run_) timer_->mark(step, stream);
+    if (!watcher_) continue;
+    device_.synchronize(stream);
+    watcher_(step, addresses_, symbols, stream);
   }
   for (int step = first; step < end; ++step) work_[step].add_turn(plan_, plan_.steps[step], symbols);
 }

@@ -27,11 +27,18 @@ class Executor {
   // to write it.
   using PlaceOutput = std::function<std::byte*(size_t output)>;
 
+  // Called when a step has finished, with the address of each buffer that it names, by BufferId.
+  using StepWatcher = std::function<void(int step, std::span<std::byte* const> buffers,
+                                         std::span<const int64_t> symbols, StreamHandle stream)>;
+
   explicit Executor(const Engine& engine);
 
   void place_input(plan::BufferId id, std::byte* address) { addresses_[id] = address; }
   // `sizer` has run the plan's sizing.
   void run(Sizer& sizer, const PlaceOutput& place_output, bool checks_data, StreamHandle stream);
+
+  // Runs a plain script until a run has nothing left to prepare, whatever its checks of data say, and waits.
+  void warm_up(Sizer& sizer, const PlaceOutput& place_output, StreamHandle stream);
 
   // What a plain script needs at these symbols. For any other, what its runs so far have needed.
   size_t activation_bytes(std::span<const int64_t> symbols);
@@ -40,6 +47,8 @@ class Executor {
   void time_steps(bool on);
   std::vector<double> step_milliseconds();
   std::vector<StepWork> step_work() const;
+  // While there is a watcher, steps run one at a time, in the memory that they always have.
+  void watch_steps(StepWatcher watcher) { watcher_ = std::move(watcher); }
 
  private:
   struct Prepared {
@@ -47,7 +56,7 @@ class Executor {
     std::vector<size_t> made_bytes;  // Of Segment::made
     ArenaLayout arena;               // Of Segment::local
     std::unique_ptr<Sequence> sequence;
-    std::vector<std::unique_ptr<Sequence>> single_steps;  // Made when steps are first timed
+    std::vector<std::unique_ptr<Sequence>> single_steps;  // Made when steps are first timed or watched
   };
 
   void place_state();
@@ -58,7 +67,7 @@ class Executor {
   Prepared prepare(const Segment& segment, std::span<const int64_t> symbols) const;
   void run_steps(size_t command, std::span<const int64_t> symbols, const PlaceOutput& place_output,
                  StreamHandle stream);
-  void run_timed(const Segment& segment, Prepared& current, std::span<const int64_t> symbols, StreamHandle stream);
+  void run_singly(const Segment& segment, Prepared& current, std::span<const int64_t> symbols, StreamHandle stream);
   void copy(const plan::Copy& copy, std::span<const int64_t> symbols, StreamHandle stream);
   std::span<const std::byte> fetch(plan::BufferId id, StreamHandle stream);
   void check(const plan::CheckData& check, StreamHandle stream);
@@ -75,6 +84,7 @@ class Executor {
   std::optional<StepTimer> timer_;
   bool times_this_run_ = false;
   std::vector<WorkDone> work_;  // By step, in the last run that was timed
+  StepWatcher watcher_;
   std::vector<Scratch> slots_;
   std::vector<std::list<Prepared>> recent_;  // By command, the latest first
   std::vector<std::byte*> addresses_;        // By BufferId

@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "plan/commands.h"
+#include "plan/safe.h"
 #include "runtime/arena.h"
 #include "runtime/infos.h"
 #include "runtime/refit.h"
@@ -134,6 +135,7 @@ EngineInfo inspect(const plan::Plan& plan) {
   const plan::Target& target = plan.target;
   EngineInfo info{.target = {target.kind, target.name, target.architecture, target.cuda_version},
                   .portable = plan.source.has_value(),
+                  .safe = plan::is_safe(plan),
                   .has_weights = !plan.stripped,
                   .is_calibrated = plan.scales == plan::Scales::Calibrated,
                   .has_placeholder_scales = plan.scales == plan::Scales::Placeholders,

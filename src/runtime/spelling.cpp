@@ -34,6 +34,7 @@ std::string target_text(const EngineInfo& info) {
   const TargetInfo& target = info.target;
   std::string text = "Built for " + describe({target.kind, target.name, target.architecture});
   if (target.cuda_version != 0) text += " with CUDA " + spell_cuda_version(target.cuda_version);
+  if (info.safe) text += "\nSafe: yes";
   if (info.is_calibrated) text += "\nScales: calibrated";
   if (info.has_placeholder_scales) text += "\nScales: placeholders, so its results mean nothing";
   return formatted("{}\nPortable: {}\nStripped: {}\n", text, info.portable ? "yes" : "no",
@@ -185,6 +186,7 @@ std::string as_json(const EngineInfo& info) {
   };
   const Json json = {{"target", target_json(info.target)},
                      {"portable", info.portable},
+                     {"safe", info.safe},
                      {"has_weights", info.has_weights},
                      {"is_calibrated", info.is_calibrated},
                      {"has_placeholder_scales", info.has_placeholder_scales},

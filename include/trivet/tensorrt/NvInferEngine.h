@@ -158,7 +158,7 @@ class ICudaEngine : public IReportsErrors {
   virtual ProfilingVerbosity getProfilingVerbosity() const noexcept = 0;
   virtual HardwareCompatibilityLevel getHardwareCompatibilityLevel() const noexcept = 0;
   virtual TacticSources getTacticSources() const noexcept = 0;
-  EngineCapability getEngineCapability() const noexcept { return EngineCapability::kSTANDARD; }
+  virtual EngineCapability getEngineCapability() const noexcept = 0;
   int32_t getNbAuxStreams() const noexcept { return 0; }
   int64_t getStreamableWeightsSize() const noexcept { return 0; }
 

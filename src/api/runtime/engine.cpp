@@ -5,6 +5,7 @@
 #include "api/runtime/internals.h"
 #include "base/file.h"
 #include "plan/file_format.h"
+#include "plan/safe.h"
 #include "runtime/context.h"
 #include "runtime/inspection.h"
 #include "runtime/refit.h"
@@ -84,6 +85,8 @@ Result<size_t> Engine::most_activation_bytes(size_t profile) const {
 bool Engine::has_placeholder_scales() const {
   return state_ && state_->engine->plan().scales == plan::Scales::Placeholders;
 }
+
+bool Engine::is_safe() const { return state_ && plan::is_safe(state_->engine->plan()); }
 
 bool Engine::has_weights() const { return state_ && state_->engine->has_weights(); }
 

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "plan/file_format.h"
 #include "plan/foreign.h"
+#include "plan/safe.h"
 #include "runtime/fit.h"
 
 namespace trivet {
@@ -15,9 +16,17 @@ using api::guarded;
 
 namespace {
 
-Engine load_bytes(const Bytes& bytes, const Device& device) {
+void check_safety(const plan::Plan& plan, const LoadOptions& options) {
+  if (!options.safe || *options.safe == plan::is_safe(plan)) return;
+  if (*options.safe)
+    fail("this is not a safe engine. Build it again with --safe, or load it without (safe= in the API).");
+  fail("this is a safe engine, and loads only as one: give --safe (safe= in the API)");
+}
+
+Engine load_bytes(const Bytes& bytes, const Device& device, const LoadOptions& options) {
   const auto& opened = Internals::state(device);
   plan::Plan plan = plan::read(bytes);
+  check_safety(plan, options);
   if (const auto misfit = runtime::misfit(plan.target, opened.device->target()); misfit && plan.source) {
     try {
       plan = api::rebuild(plan, *opened.device, opened.logger);
@@ -52,20 +61,20 @@ Device open_for(const plan::Summary& engine, DeviceOptions options) {
 
 }  // namespace
 
-Result<Engine> Engine::load(const std::filesystem::path& file, const Device& device) {
+Result<Engine> Engine::load(const std::filesystem::path& file, const Device& device, const LoadOptions& options) {
   return guarded([&] {
     const Bytes bytes = map_file(file);
-    return within(file.native(), [&] { return load_bytes(bytes, device); });
+    return within(file.native(), [&] { return load_bytes(bytes, device, options); });
   });
 }
 
-Result<Engine> Engine::deserialize(std::span<const std::byte> bytes, const Device& device) {
+Result<Engine> Engine::deserialize(std::span<const std::byte> bytes, const Device& device, const LoadOptions& options) {
   return guarded([&] {
     // Aligned like a mapped file, so that a CPU needs no second copy of the weights.
     const Bytes engine = plan::without_prefix(Bytes(nullptr, bytes));
     const std::shared_ptr<std::byte> copy = allocate_zeroed(engine.size());
     std::ranges::copy(engine.span(), copy.get());
-    return load_bytes(Bytes(copy, {copy.get(), engine.size()}), device);
+    return load_bytes(Bytes(copy, {copy.get(), engine.size()}), device, options);
   });
 }
 

@@ -138,7 +138,7 @@ CalibrationMethod AccuracyGuard::choose_method(const BuildOptions& options, cons
   return best;
 }
 
-plan::Plan AccuracyGuard::build(const BuildOptions& options, SharedTimings* timing_cache) {
+plan::Plan AccuracyGuard::build(const BuildOptions& options, const CompileExtras& extras) {
   judge_.close();
   const SampleIds samples = judge_.all_samples();
   if (samples.size() < judge_.offered()) {
@@ -159,7 +159,7 @@ plan::Plan AccuracyGuard::build(const BuildOptions& options, SharedTimings* timi
 
     BuildOptions chosen = repair.options_for(choice);
     chosen.strip_weights = false;
-    plan::Plan plan = compile(network_, device_, chosen, logger_, {.timing_cache = timing_cache});
+    plan::Plan plan = compile(network_, device_, chosen, logger_, extras);
     if (has_plain_formats(options)) {
       const double untuned = verdict.bound();
       verdict = judge_.judge(plan, samples);

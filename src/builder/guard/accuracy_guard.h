@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "builder/activation_ranges.h"
+#include "builder/compile.h"
 #include "builder/guard/judge.h"
-#include "builder/timings.h"
 #include "network/network.h"
 #include "trivet/builder.h"
 
@@ -23,7 +23,7 @@ class AccuracyGuard {
   // The one whose ranges leave the least error.
   CalibrationMethod choose_method(const BuildOptions& options, const ActivationRanges& ranges);
   // In place of compile(). Throws if the error cannot be met.
-  plan::Plan build(const BuildOptions& options, SharedTimings* timing_cache);
+  plan::Plan build(const BuildOptions& options, const CompileExtras& extras);
 
  private:
   const network::Network& network_;

@@ -78,8 +78,9 @@ Launch::Launch(const plan::CudaCall& call, const plan::Plan& plan, Handle functi
 void Launch::encode(const Driver& driver, const MapShape& shape, std::byte* address, EncodedTensorMap& encoded) {
   const plan::TensorMap& map = *shape.map;
   const auto rank = static_cast<uint32_t>(shape.sizes.size());
-  const std::vector<uint32_t> box(map.box.begin(), map.box.end());
-  std::vector<uint32_t> steps(rank, 1);
+  // Not vectors, since a change of address must not allocate. plan::check has held the map to CUDA's five axes.
+  std::array<uint32_t, 5> box{}, steps{1, 1, 1, 1, 1};
+  std::copy(map.box.begin(), map.box.end(), box.begin());
   std::copy(map.steps.begin(), map.steps.end(), steps.begin() + 1);
   const int swizzle = std::countr_zero(static_cast<unsigned>(map.swizzle_bytes)) - 4;
 

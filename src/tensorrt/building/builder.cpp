@@ -67,7 +67,8 @@ class Builder final : public Reporting<nv::IBuilder> {
   bool isNetworkSupported(const nv::INetworkDefinition& network,
                           const nv::IBuilderConfig& config) const noexcept override {
     return attempt_build("IBuilder::isNetworkSupported", [&] {
-      checked(job_for(network, settings_of(config), max_batch_, reporter_).network.check_operators());
+      const Job job = job_for(network, settings_of(config), max_batch_, reporter_);
+      checked(job.options.safe ? check_safe_subset(job.network, job.options) : job.network.check_operators());
       return true;
     });
   }

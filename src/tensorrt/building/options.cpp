@@ -18,10 +18,9 @@ void check_settings(const Settings& settings, const Reporter& reporter) {
   const auto has = [&](nv::BuilderFlag flag) { return has_flag(settings.flags, flag); };
   if (settings.flags >> nv::EnumMax<nv::BuilderFlag>() != 0)
     fail("the flags {:#x} have an unknown one", settings.flags);
-  if (settings.capability == nv::EngineCapability::kSAFETY || has(kSAFETY_SCOPE)) {
-    fail("Trivet has no safety scope. Use EngineCapability::kSTANDARD, without kSAFETY_SCOPE.");
+  if (settings.capability != nv::EngineCapability::kSTANDARD && settings.capability != nv::EngineCapability::kSAFETY) {
+    fail("there is no DLA to build a standalone engine for");
   }
-  if (settings.capability != nv::EngineCapability::kSTANDARD) fail("there is no DLA to build a standalone engine for");
   if (has(kDISTRIBUTIVE_INDEPENDENCE)) fail("Trivet cannot promise kDISTRIBUTIVE_INDEPENDENCE: clear that flag");
   if (has(kREFIT) && has(kREFIT_IDENTICAL)) fail("set only one of kREFIT and kREFIT_IDENTICAL");
   if (has(kREFIT_INDIVIDUAL) && (has(kREFIT) || has(kREFIT_IDENTICAL))) {
@@ -51,6 +50,7 @@ BuildOptions options_for(const Settings& settings) {
   options.optimization_level = std::min(settings.optimization_level, 5);
   options.strip_weights = has(kSTRIP_PLAN) && !has(kREFIT_INDIVIDUAL);
   options.portable = settings.compatibility == nv::HardwareCompatibilityLevel::kAMPERE_PLUS;
+  options.safe = settings.capability == nv::EngineCapability::kSAFETY;
   if (!has(kDISABLE_TIMING_CACHE)) options.timing_cache = settings.timing_cache;
   options.error_on_timing_cache_miss = has(kERROR_ON_TIMING_CACHE_MISS);
   return options;
@@ -126,6 +126,7 @@ Job job_for(const nv::INetworkDefinition& network, const Settings& settings, int
   options.profiles =
       implicit_batch ? std::vector{profile_of_batches(inputs, max_batch)} : profiles_for(inputs, settings, reporter);
   options.annotations = annotations_for(network, defined, settings, max_batch);
+  if (has_flag(settings.flags, kSAFETY_SCOPE)) checked(check_safe_subset(defined.network, options));
   return {std::move(defined.network), std::move(options)};
 }
 

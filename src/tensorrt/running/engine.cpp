@@ -67,6 +67,9 @@ class CudaEngine final : public Reporting<nv::ICudaEngine> {
     const bool is_portable = engine_->inner()->plan().source.has_value();
     return static_cast<nv::HardwareCompatibilityLevel>(engine_->number(keys::kCompatibility, is_portable ? 1 : 0));
   }
+  nv::EngineCapability getEngineCapability() const noexcept override {
+    return engine_->native().is_safe() ? nv::EngineCapability::kSAFETY : nv::EngineCapability::kSTANDARD;
+  }
   uint32_t getTacticSources() const noexcept override { return engine_->number(keys::kTacticSources, 0); }
   bool hasImplicitBatchDimension() const noexcept override { return engine_->has_implicit_batch(); }
   int32_t getMaxBatchSize() const noexcept override { return engine_->max_batch(); }

@@ -66,7 +66,8 @@ class Runtime final : public Reporting<nv::IRuntime> {
   nv::ICudaEngine* load(GetBytes get_bytes) {
     return reporter_.attempt("IRuntime::deserializeCudaEngine", nullptr, [&] {
       const auto bytes = get_bytes();
-      Engine engine = checked(Engine::deserialize(bytes, device_.open(reporter_.native_logger())));
+      Engine engine =
+          checked(Engine::deserialize(bytes, device_.open(reporter_.native_logger()), {.safe = std::nullopt}));
       return make_engine(reporter_, std::make_shared<LoadedEngine>(std::move(engine)));
     });
   }
