@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "lower/attention.h"
 #include "lower/product.h"
 #include "lower/view.h"
 #include "plan/plan.h"
@@ -67,6 +68,11 @@ class Backend {
   virtual bool has_tactic_for(const Product& product) const = 0;
   // `result` has the product's shape, aligned rows and a row_pitch.
   virtual void add_product(const Product& product, const View& result, StepBuilder& builder) = 0;
+
+  // If not, its products and its softmax are lowered one by one.
+  virtual bool has_tactic_for_attention(const Attention& /*attention*/) const { return false; }
+  // `result` has aligned rows, and any strides on its other axes.
+  virtual void add_attention(const Attention& /*attention*/, const View& /*result*/, StepBuilder& /*builder*/) {}
 
   // If not, the graph::Pool runs as a loop. It has two axes, and `result` is [N, H, W, C] with a row_pitch.
   virtual bool has_tactic_for_pool(graph::Value /*pool*/) const { return false; }
