@@ -119,11 +119,22 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   if (!options.strip_weights) try_checks_of_constants(*graph);
   report_precision(target, options, logger);
   const passes::Precisions precisions = precisions_for(layers, target, options);
-  passes::optimize(*graph, {precisions, optimizes, extras.before_precision}, logger);
-  layers.check(*graph, logger);
+  const auto make_backend = [&](const Logger& own) {
+    return gpu ? cuda::make_backend({target, graph->symbols, precisions}, device.pool(), own) : cpu::make_backend();
+  };
+  // Passes may still add symbols, so the back end that they ask is not the one that lowers.
+  const std::unique_ptr<lower::Backend> adviser = make_backend({});
+  passes::optimize(
+      *graph,
+      {.precisions = precisions,
+       .rewrites = optimizes,
+       .before_precision = extras.before_precision,
+       .after_precision = [&](const graph::Graph& typed) { layers.check(typed, logger); },
+       .has_attention_kernel =
+           [&](graph::Value node) { return adviser->has_tactic_for_attention(lower::as_attention(node)); }},
+      logger);
 
-  const std::unique_ptr<lower::Backend> backend =
-      gpu ? cuda::make_backend({target, graph->symbols, precisions}, device.pool(), logger) : cpu::make_backend();
+  const std::unique_ptr<lower::Backend> backend = make_backend(logger);
   lower::Lowered lowered = lower::lower(*graph, *backend, optimizes);
   if (extras.after_lowering) extras.after_lowering(*graph, lowered, options);
   plan::Plan& plan = lowered.plan;

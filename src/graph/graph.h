@@ -114,6 +114,13 @@ struct Softmax {
   int axis;
 };
 
+// The inputs are the queries, the keys, the values and the score's operands; lower/attention.h says what they mean. It
+// takes the place of its products and its softmax only where the device has a kernel for it.
+struct Attention {
+  loop::Program score;
+  bool zeros_for_nan = false, only_if_masked = false;
+};
+
 // Work that no loop program can do, so each back end has a kernel for it. graph/irregular.h says what each means.
 struct Irregular {
   enum class Kind : uint8_t { Scan, Sort, Scatter, Suppress };
@@ -160,8 +167,8 @@ struct Result {
 };
 
 using Op = std::variant<Input, Weight, Literal, Sizes, RunNumber, Iota, Map, Reshape, Permute, Broadcast, Slice, Pad,
-                        Window, Concat, Gather, Reduce, MatMul, Conv, Pool, Softmax, Irregular, Plugin, ReadSizes, If,
-                        Loop, Parameter, Result>;
+                        Window, Concat, Gather, Reduce, MatMul, Conv, Pool, Softmax, Attention, Irregular, Plugin,
+                        ReadSizes, If, Loop, Parameter, Result>;
 
 class Graph;
 struct Node;

@@ -49,6 +49,10 @@ std::string to_string(const Op& op) {
           },
           [](const Pool& pool) { return formatted("Pool {} {}", loop::name_of(pool.function), describe(pool.axes)); },
           [](const Softmax& softmax) { return formatted("Softmax {}", softmax.axis); },
+          [](const Attention& attention) {
+            return formatted("Attention {} {} {}", digest(loop::to_string(attention.score)), attention.zeros_for_nan,
+                             attention.only_if_masked);
+          },
           [](const Irregular& irregular) {
             constexpr std::array kNames = {"Scan", "Sort", "Scatter", "Suppress"};
             return formatted("{} {}", kNames.at(static_cast<size_t>(irregular.kind)),

@@ -3,9 +3,39 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/indexing.h"
+#include "lower/attention.h"
+
 namespace trivet::lower {
 
 using graph::Value;
+
+namespace {
+
+// The Attention that a few reshapes and transposes lead back to, if they do.
+Value attention_behind(Value node) {
+  constexpr int kMostViews = 6;
+  for (int i = 0; i < kMostViews && node->is<graph::Reshape, graph::Permute>(); ++i) {
+    node = node->inputs[0];
+    if (node->is<graph::Attention>()) return node;
+  }
+  return nullptr;
+}
+
+// The order of the attention's axes in which the view is row-major, if there is one that keeps its rows whole.
+std::optional<std::vector<int>> order_for(Value view, Value attention) {
+  graph::Index index;
+  for (int axis = 0; axis < view->rank(); ++axis) index.push_back(Dim::variable(axis, view->shape[axis]));
+  const Dim position = dot(index, row_major_strides(view->shape));
+  for (; view != attention; view = view->inputs[0]) index = view_source(view, index);
+  Layout layout = Layout::row_major(attention->rank());
+  do {
+    if (layout.view(0, attention->type, attention->shape).at(index) == position) return layout.order;
+  } while (std::next_permutation(layout.order.begin(), layout.order.end() - 1));
+  return std::nullopt;
+}
+
+}  // namespace
 
 Layout Layout::row_major(int rank, int row_alignment) {
   Layout layout{std::vector<int>(rank), row_alignment};
@@ -45,6 +75,21 @@ std::unordered_set<Value> channels_last_values(const graph::Graph& graph) {
     for (size_t image = 0; slides && image < node->inputs.size(); image += 2) values.insert(node->inputs[image]);
   }
   return values;
+}
+
+std::unordered_map<Value, Layout> attention_layouts(const graph::Graph& graph, int row_alignment) {
+  std::unordered_map<Value, Layout> layouts;
+  for (const Value node : graph.live_nodes()) {
+    if (node->is<graph::Attention>()) {
+      layouts.emplace(node, Layout::row_major(4, row_alignment));
+      for (const Value operand : as_attention(node).operands) {
+        if (operand->shape.back() != 1) layouts.emplace(operand, Layout::row_major(4, row_alignment));
+      }
+    } else if (const Value attention = attention_behind(node)) {
+      if (auto order = order_for(node, attention)) layouts.at(attention).order = std::move(*order);
+    }
+  }
+  return layouts;
 }
 
 }  // namespace trivet::lower

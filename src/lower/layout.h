@@ -1,6 +1,7 @@
 // Chooses how tensors lie in memory. Any choice gives the same results: kernels follow a View's strides.
 #pragma once
 
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -23,5 +24,8 @@ struct Layout {
 
 // The images that convolutions and pools read and write, and the tensors element-wise between them.
 std::unordered_set<graph::Value> channels_last_values(const graph::Graph& graph);
+
+// For the results of attention, in the order that their heads are joined in, and for its masks.
+std::unordered_map<graph::Value, Layout> attention_layouts(const graph::Graph& graph, int row_alignment);
 
 }  // namespace trivet::lower

@@ -29,7 +29,7 @@ plan::Step step_for(std::span<const Value> nodes) {
   const std::vector<std::string> names = origins_of(nodes);
   plan::Step step{.name = plan::name_for(names), .nodes = names};
   for (const Value node : nodes) {
-    if (node->is<graph::Conv, graph::MatMul>()) step.operand_type = node->inputs[0]->type;
+    if (node->is<graph::Conv, graph::MatMul, graph::Attention>()) step.operand_type = node->inputs[0]->type;
   }
   return step;
 }
@@ -61,6 +61,7 @@ Steps::Steps(graph::Graph& graph, Backend& backend, bool optimizes, Lowered& low
   if (optimizes) {
     regions_ = find_regions(graph, backend);
     channels_last_ = channels_last_values(graph);
+    attention_layouts_ = attention_layouts(graph, backend.row_alignment());
   }
   for (const Value input : graph_.inputs) {
     stored_[input] = add_port(BufferKind::Input, std::get<graph::Input>(input->op).name, input, plan_.inputs);
@@ -73,8 +74,8 @@ Steps::Steps(graph::Graph& graph, Backend& backend, bool optimizes, Lowered& low
 FusionRules Steps::fusion_rules() const {
   const auto kernel_inputs = [this](Value value) -> std::optional<std::vector<Value>> {
     if (const auto region = regions_.find(value); region != regions_.end()) return region->second.inputs;
-    const bool is_kernel = value->is<graph::Irregular, graph::RunNumber, graph::Plugin>() || is_plugin_result(value) ||
-                           is_tuned_pool(value);
+    const bool is_kernel = value->is<graph::Attention, graph::Irregular, graph::RunNumber, graph::Plugin>() ||
+                           is_plugin_result(value) || is_tuned_pool(value);
     return is_kernel ? std::optional(value->inputs) : std::nullopt;
   };
   return {[this](Value value) { return value->constant || stored_.contains(value); }, kernel_inputs, optimizes_};
@@ -87,6 +88,7 @@ void Steps::compute(Value value) {
   const View* output = wanted != outputs_.end() && graph_.current_scope == 0 ? &wanted->second : nullptr;
   if (const auto region = regions_.find(value); region != regions_.end())
     return add_region(value, region->second, output);
+  if (value->is<graph::Attention>()) return add_attention(value, output);
   if (const auto* irregular = value->as<graph::Irregular>()) return add_irregular(value, *irregular, output);
   if (const auto* plugin = value->as<graph::Plugin>()) return add_plugin(value, *plugin->use);
   if (value->is<graph::RunNumber>()) return count_run(value);
@@ -221,6 +223,7 @@ View Steps::allocate(BufferKind kind, Value value, const Layout& layout) {
 }
 
 Layout Steps::layout_of(Value value) const {
+  if (const auto found = attention_layouts_.find(value); found != attention_layouts_.end()) return found->second;
   return channels_last_.contains(value) ? Layout::channels_last(value->rank(), backend_.row_alignment())
                                         : Layout::row_major(value->rank());
 }
@@ -347,6 +350,18 @@ void Steps::add_region(Value last, const Region& region, const View* output) {
   next_step_.work = work_of(region.product, graph_.symbols);
   graph_.current_origins.clear();
   backend_.add_product(region.product, with_plain_strides(result.value(), alignment), *this);
+}
+
+void Steps::add_attention(Value value, const View* output) {
+  const int alignment = backend_.row_alignment();
+  const bool in_place = output != nullptr && provably_multiple(value->shape.back() * size_of(value->type), alignment);
+  const View result = in_place ? *output : allocate(BufferKind::Activation, value, layout_of(value));
+  place(value, result);
+  const Attention attention = as_attention(value);
+  next_step_ = step_for(std::span(&value, 1));
+  next_step_.work = work_of(attention);
+  graph_.current_origins.clear();
+  backend_.add_attention(attention, with_plain_strides(result, alignment), *this);
 }
 
 bool Steps::is_tuned_pool(Value value) const {

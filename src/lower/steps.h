@@ -71,6 +71,7 @@ class Steps final : public StepBuilder {
   void add_loop(graph::Value value, const std::vector<int>& order, const View& to);
   void add_loop(graph::Value value, const std::vector<int>& order, plan::BufferId buffer, const Placement& placement);
   void add_region(graph::Value last, const Region& region, const View* output);
+  void add_attention(graph::Value value, const View* output);
   bool is_tuned_pool(graph::Value value) const;
   void add_pool(graph::Value value);
   void add_irregular(graph::Value value, const graph::Irregular& op, const View* output);
@@ -84,6 +85,7 @@ class Steps final : public StepBuilder {
   std::vector<OpenStep>& open_steps_;
   std::unordered_map<graph::Value, Region> regions_;
   std::unordered_set<graph::Value> channels_last_;
+  std::unordered_map<graph::Value, Layout> attention_layouts_;
   std::unordered_map<graph::Value, View> outputs_;
   FlatMap<graph::Value, View> stored_;  // Where steps find values
   FlatMap<graph::Value, View> staged_;  // Where recipes do

@@ -95,4 +95,18 @@ plan::Work work_of(const Product& product, std::span<const Symbol> symbols) {
   return work;
 }
 
+plan::Work work_of(const Attention& attention) {
+  constexpr int64_t kSoftmaxOperations = 4;  // A maximum, a difference, an exponential and a sum
+  plan::Work work;
+  for (const graph::Value input : attention.anchor->inputs)
+    work.bytes.push_back(times(input->shape, size_of(input->type)));
+  work.bytes.push_back(times(attention.anchor->shape, size_of(attention.type)));
+  Shape scores = attention.queries->shape;
+  scores[3] = attention.keys->shape[2];
+  const int64_t features = attention.keys->shape[3].value() + attention.values->shape[3].value();
+  work.operations = {
+      times(scores, 2 * features + std::ranges::count_if(attention.score.nodes, is_arithmetic) + kSoftmaxOperations)};
+  return work;
+}
+
 }  // namespace trivet::lower

@@ -98,13 +98,11 @@ Attended attention(Value queries, Value keys, Value values, const Attention& opt
     result.capped = restricted(bias ? where(less(scalar_like(bias, kMaskingBias), bias), capped, biased) : capped);
   }
   result.probabilities = softmax(result.capped, 3);
-  result.y = grouped_matmul(cast(result.probabilities, values->type), values);
   if (bias || allowed) {
-    const Value blind = equal(reduce(Op::Max, restricted(bias ? bias : scalar_like(never, 0)), {3}), never);
-    result.y = where(blind, scalar(*queries->graph, result.y->type, 0), result.y);
+    const Value blind = equal(reduce(Op::Max, result.capped, {3}), never);
     result.probabilities = where(blind, scalar_like(never, 0), result.probabilities);
   }
-  result.y = cast(result.y, queries->type);
+  result.y = cast(grouped_matmul(cast(result.probabilities, values->type), values), queries->type);
   return result;
 }
 

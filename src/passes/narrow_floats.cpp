@@ -32,7 +32,7 @@ DType type_of(Precision precision) {
 // Such a product gains nothing from tensor cores. Grids of coordinates and rotary angles are made by such.
 bool is_shallow(Value product) {
   constexpr int64_t kMostTerms = 4;
-  return depth_of(product) > 0 && depth_of(product) <= kMostTerms;
+  return !product->is<graph::Attention>() && depth_of(product) > 0 && depth_of(product) <= kMostTerms;
 }
 
 Precision usual_float(const Precisions& precisions) {

@@ -6,6 +6,7 @@ namespace trivet::passes {
 
 void optimize(graph::Graph& graph, const Options& options, const Logger& logger) {
   const Precisions& precisions = options.precisions;
+  const bool fuses = options.rewrites && options.has_attention_kernel != nullptr;
   const struct {
     const char* name;
     std::function<void(graph::Graph&)> run;
@@ -20,6 +21,8 @@ void optimize(graph::Graph& graph, const Options& options, const Logger& logger)
       {"use_narrow_products", [&](graph::Graph& g) { use_narrow_products(g, precisions.kernels); }, options.rewrites},
       {"fold_requantization", fold_requantization, options.rewrites},
       {"narrow_floats", [&](graph::Graph& g) { narrow_floats(g, precisions, logger); }},
+      {"fuse_attention", [&](graph::Graph& g) { fuse_attention(g, precisions, options.has_attention_kernel); }, fuses},
+      {"merge_projections", [&](graph::Graph& g) { merge_projections(g, precisions); }, fuses},
       {"split_wide_concats", split_wide_concats},
       {"decompose_softmax", decompose_softmax},
       {"split_long_reductions", split_long_reductions, options.rewrites},
@@ -27,6 +30,7 @@ void optimize(graph::Graph& graph, const Options& options, const Logger& logger)
   within("internal error in the imported graph", [&] { verify(graph); });
   for (const auto& pass : pipeline) {
     if (options.stops_before_precision && std::string_view(pass.name) == "before_precision") return;
+    if (options.after_precision && std::string_view(pass.name) == "fuse_attention") options.after_precision(graph);
     if (!pass.wanted) continue;
     const size_t before = graph.node_count();
     within(formatted("internal error in the pass {}", pass.name), [&] {

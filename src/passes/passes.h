@@ -24,6 +24,15 @@ void fold_scales(graph::Graph& graph, const Precisions& precisions);
 // Makes one convolution of two that are added, as a residual block's last one and its projection shortcut are.
 void merge_summed_convolutions(graph::Graph& graph, const Precisions& precisions);
 
+// Whether the device has a kernel for a graph::Attention.
+using HasKernel = std::function<bool(graph::Value attention)>;
+
+// Makes one node of a product of queries and keys, its scales and masks, its softmax and the product with the values.
+void fuse_attention(graph::Graph& graph, const Precisions& precisions, const HasKernel& has_kernel);
+
+// Makes one product of those that give an attention its queries, keys and values from one input.
+void merge_projections(graph::Graph& graph, const Precisions& precisions);
+
 // Softmax has no tuned kernel, and its stages fuse best as ordinary nodes.
 void decompose_softmax(graph::Graph& graph);
 
@@ -33,6 +42,9 @@ struct Options {
   // Called just before the passes of passes/precision.h. It may change the graph's outputs.
   std::function<void(graph::Graph&)> before_precision;
   bool stops_before_precision = false;
+  // Called just after those passes, while each layer still has nodes of its own.
+  std::function<void(const graph::Graph&)> after_precision;
+  HasKernel has_attention_kernel;  // Without it, no attention is fused.
 };
 
 // Runs the passes in order, and the verifier after each.

@@ -45,4 +45,21 @@ class AlsoFrom {
   std::vector<std::string> saved_;
 };
 
+// While it lives, new nodes are made in the scope of `node`, and carry just its origins.
+class InPlaceOf {
+ public:
+  explicit InPlaceOf(graph::Value node)
+      : scope_(*node->graph, node->scope),
+        origins_(node->graph->current_origins),
+        saved_(std::exchange(origins_, node->origins)) {}
+  InPlaceOf(const InPlaceOf&) = delete;
+  InPlaceOf& operator=(const InPlaceOf&) = delete;
+  ~InPlaceOf() { origins_.swap(saved_); }
+
+ private:
+  graph::InScope scope_;
+  std::vector<std::string>& origins_;
+  std::vector<std::string> saved_;
+};
+
 }  // namespace trivet::passes

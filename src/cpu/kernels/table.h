@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/kernels/softmax.h"
 #include "cpu/kernels/tiles.h"
 #include "cpu/kernels/winograd.h"
 
@@ -21,7 +22,8 @@ constexpr InstructionSet kernel_table(const char* name) {
                      .lanes = kLanes,
                      .tile_vectors = kTileVectors,
                      .winograd2 = {transform_input<2>, transform_output<2>},
-                     .winograd4 = {transform_input<4>, transform_output<4>}};
+                     .winograd4 = {transform_input<4>, transform_output<4>},
+                     .weigh_scores = weigh_scores};
   add_tiles(set);
   return set;
 }

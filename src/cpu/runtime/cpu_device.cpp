@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "cpu/runtime/attention.h"
 #include "cpu/runtime/direct.h"
 #include "cpu/runtime/integer.h"
 #include "cpu/runtime/irregular.h"
@@ -119,6 +120,7 @@ class CpuModule final : public runtime::Module {
       return std::make_unique<LoopStep>(*loop, symbols, *processor_);
     }
     const auto& call = std::get<plan::CpuCall>(action);
+    if (call.kernel == kAttentionKernel) return attention_step(call, plan_.buffers, symbols, *processor_);
     if (is_irregular(call)) return irregular_step(call, plan_.buffers, symbols, *processor_);
     Problem problem = make_problem(call, plan_.buffers, symbols);
     if (problem.pixels() == 0) return nullptr;
@@ -134,6 +136,7 @@ class CpuModule final : public runtime::Module {
   static void check(const plan::Action& action) {
     if (std::holds_alternative<plan::CudaCall>(action)) fail("a CPU cannot run a CUDA kernel");
     if (const auto* call = std::get_if<plan::CpuCall>(&action)) {
+      if (call->kernel == kAttentionKernel) return check_attention_call(*call);
       is_irregular(*call) ? check_irregular_call(*call) : check_call(*call);
     }
   }

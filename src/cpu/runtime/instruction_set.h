@@ -67,6 +67,12 @@ struct WinogradKernels {
 inline constexpr float kWinogradNear = 0.625F;
 inline constexpr float kWinogradFar = 1.5F;
 
+// A softmax whose scores come a block at a time.
+struct SoftmaxRow {
+  float largest;  // Of the scores so far
+  float total;    // Of their weights, which are relative to that of the largest
+};
+
 struct InstructionSet {
   const char* name;
   int lanes;
@@ -74,6 +80,10 @@ struct InstructionSet {
   // In a depthwise tile each segment is one tap, and column c reads element group + c of it.
   TileKernels product, depthwise;
   WinogradKernels winograd2, winograd4;
+  // Turns the next scores into weights, and shrinks the sums of the earlier ones to match. The counts fill whole
+  // panels.
+  void (*weigh_scores)(const float* scores, float* weights, int64_t keys, SoftmaxRow& row, float* sums,
+                       int64_t features);
 };
 
 extern const InstructionSet kBaseline;

@@ -9,10 +9,6 @@
 namespace trivet::cpu {
 namespace {
 
-void check(bool holds, std::string_view what) {
-  if (!holds) fail("a call of a CPU kernel is malformed: {}; build the engine again", what);
-}
-
 int first_image(Kernel kernel) { return kernel == Kernel::IntegerMaxPool ? kPooledOperand : kFirstImageOperand; }
 
 // With room for the call's parameters.
@@ -26,39 +22,32 @@ Problem empty_problem(const plan::CpuCall& call) {
   const int64_t epilogue_operands = pools ? 0 : std::ssize(call.epilogue.operands) - 2;
   const int64_t terms = std::ssize(call.operands) - first_image(problem.kernel) - epilogue_operands;
   const int64_t most_terms = pools || winograd_side(problem.kernel) > 0 ? 1 : 2;
-  check(epilogue_operands >= 0 && terms >= 1 && terms <= most_terms, "it has the wrong number of operands");
+  check_well_formed(epilogue_operands >= 0 && terms >= 1 && terms <= most_terms, "it has the wrong number of operands");
   problem.terms.resize(terms);
   problem.operand_strides.resize(epilogue_operands);
-  check(problem.fields().size() == call.parameters.size(), "it has the wrong number of parameters");
+  check_well_formed(problem.fields().size() == call.parameters.size(), "it has the wrong number of parameters");
   return problem;
 }
 
 void check_epilogue(const loop::Program& epilogue, Kernel kernel) {
-  if (kernel == Kernel::IntegerMaxPool) return check(epilogue.operands.empty(), "a pool has an epilogue");
-  loop::verify(epilogue);
-  const auto is_pointwise = [](const loop::Node& node) {
-    return (loop::is_scalar_function(node.op) && node.op != loop::Op::Reinterpret) || node.op == loop::Op::Constant ||
-           (node.op == loop::Op::Load && node.index == 0 && node.bounds.empty());
-  };
-  check(epilogue.operands.front() == (takes_integers(kernel) ? DType::Int32 : DType::Float32) &&
-            std::ranges::all_of(epilogue.nodes, is_pointwise) && epilogue.stores.size() == 1 &&
-            epilogue.stores[0].operand == std::ssize(epilogue.operands) - 1,
-        "its epilogue is not a function of the sum");
+  if (kernel == Kernel::IntegerMaxPool) return check_well_formed(epilogue.operands.empty(), "a pool has an epilogue");
+  check_function_of_sum(epilogue, takes_integers(kernel) ? DType::Int32 : DType::Float32);
 }
 
 void check_sizes(const Problem& problem) {
-  check(std::min({problem.batch, problem.height, problem.width}) >= 0 && problem.channels > 0 && problem.groups > 0 &&
-            problem.channels % problem.groups == 0,
-        "a size of its result is wrong");
-  check(problem.kernel == Kernel::Direct || problem.kernel == Kernel::IntegerDirect || problem.groups == 1,
-        "it has groups");
+  check_well_formed(std::min({problem.batch, problem.height, problem.width}) >= 0 && problem.channels > 0 &&
+                        problem.groups > 0 && problem.channels % problem.groups == 0,
+                    "a size of its result is wrong");
+  check_well_formed(problem.kernel == Kernel::Direct || problem.kernel == Kernel::IntegerDirect || problem.groups == 1,
+                    "it has groups");
   for (const Problem::Term& term : problem.terms) {
-    check(is_depthwise(problem.kernel) ? term.channels == problem.channels : term.channels > 0,
-          "an image has the wrong channels");
+    check_well_formed(is_depthwise(problem.kernel) ? term.channels == problem.channels : term.channels > 0,
+                      "an image has the wrong channels");
     for (const Problem::Axis& axis : {term.down, term.across}) {
-      check(axis.extent >= 0 && std::min({axis.taps, axis.stride, axis.dilation}) > 0, "a window is empty");
-      check(winograd_side(problem.kernel) == 0 || (axis.taps == 3 && axis.stride == 1 && axis.dilation == 1),
-            "its window is not a dense 3x3");
+      check_well_formed(axis.extent >= 0 && std::min({axis.taps, axis.stride, axis.dilation}) > 0, "a window is empty");
+      check_well_formed(
+          winograd_side(problem.kernel) == 0 || (axis.taps == 3 && axis.stride == 1 && axis.dilation == 1),
+          "its window is not a dense 3x3");
     }
   }
 }
@@ -81,13 +70,6 @@ DType image_type(Kernel kernel, plan::BufferId first, std::span<const plan::Buff
   const bool is_signed = first >= 0 && first < std::ssize(buffers) && buffers[first].type == DType::Int8;
   return is_signed ? DType::Int8 : DType::UInt8;
 }
-
-// How a kernel walks through one operand.
-struct Access {
-  DType type;
-  std::vector<Dim> extents;
-  std::vector<int64_t> strides;
-};
 
 std::vector<Access> accesses(const Problem& p, const loop::Program& epilogue) {
   const bool pools = p.kernel == Kernel::IntegerMaxPool;
@@ -120,6 +102,36 @@ bool stays_inside(const Access& access, int64_t offset, int64_t elements) {
 
 }  // namespace
 
+void check_well_formed(bool holds, std::string_view what) {
+  if (!holds) fail("a call of a CPU kernel is malformed: {}; build the engine again", what);
+}
+
+void check_function_of_sum(const loop::Program& epilogue, DType sum) {
+  loop::verify(epilogue);
+  const auto is_pointwise = [](const loop::Node& node) {
+    return (loop::is_scalar_function(node.op) && node.op != loop::Op::Reinterpret) || node.op == loop::Op::Constant ||
+           (node.op == loop::Op::Load && node.index == 0 && node.bounds.empty());
+  };
+  check_well_formed(epilogue.operands.front() == sum && std::ranges::all_of(epilogue.nodes, is_pointwise) &&
+                        epilogue.stores.size() == 1 && epilogue.stores[0].operand == std::ssize(epilogue.operands) - 1,
+                    "its epilogue is not a function of the sum");
+}
+
+std::vector<Problem::Operand> locate_operands(const plan::CpuCall& call, std::span<const Access> all,
+                                              std::span<const plan::Buffer> buffers, std::span<const int64_t> symbols) {
+  std::vector<Problem::Operand> operands;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const plan::BufferId id = call.operands[i].buffer;
+    const int64_t offset = call.operands[i].offset.evaluate(symbols);
+    check_well_formed(id >= 0 && id < std::ssize(buffers) && buffers[id].type == all[i].type,
+                      "an operand has the wrong type");
+    check_well_formed(stays_inside(all[i], offset, element_count(buffers[id].shape).evaluate(symbols)),
+                      "it reaches outside a buffer");
+    operands.push_back({id, offset * size_of(all[i].type)});
+  }
+  return operands;
+}
+
 void check_call(const plan::CpuCall& call) { check_epilogue(call.epilogue, empty_problem(call).kernel); }
 
 Problem make_problem(const plan::CpuCall& call, std::span<const plan::Buffer> buffers,
@@ -130,15 +142,7 @@ Problem make_problem(const plan::CpuCall& call, std::span<const plan::Buffer> bu
   check_sizes(problem);
   problem.image_type = image_type(problem.kernel, call.operands[first_image(problem.kernel)].buffer, buffers);
 
-  const std::vector<Access> all = accesses(problem, call.epilogue);
-  for (size_t i = 0; i < all.size(); ++i) {
-    const plan::BufferId id = call.operands[i].buffer;
-    const int64_t offset = call.operands[i].offset.evaluate(symbols);
-    check(id >= 0 && id < std::ssize(buffers) && buffers[id].type == all[i].type, "an operand has the wrong type");
-    check(stays_inside(all[i], offset, element_count(buffers[id].shape).evaluate(symbols)),
-          "it reaches outside a buffer");
-    problem.operands.push_back({id, offset * size_of(all[i].type)});
-  }
+  problem.operands = locate_operands(call, accesses(problem, call.epilogue), buffers, symbols);
   return problem;
 }
 

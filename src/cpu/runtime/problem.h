@@ -37,6 +37,22 @@ struct Problem : ProductSizes<int64_t> {
   }
 };
 
+// How a kernel walks through one operand.
+struct Access {
+  DType type;
+  std::vector<Dim> extents;
+  std::vector<int64_t> strides;
+};
+
+void check_well_formed(bool holds, std::string_view what);
+
+// Throws unless the program is an epilogue, as lower/product.h has it, for a sum of this type.
+void check_function_of_sum(const loop::Program& epilogue, DType sum);
+
+// Throws unless each of the call's operands has its access's type, and the access stays inside it.
+std::vector<Problem::Operand> locate_operands(const plan::CpuCall& call, std::span<const Access> all,
+                                              std::span<const plan::Buffer> buffers, std::span<const int64_t> symbols);
+
 // Throws unless the kernel is known and the call has the operands, parameters and epilogue that it takes.
 void check_call(const plan::CpuCall& call);
 

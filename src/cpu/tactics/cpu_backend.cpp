@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "cpu/runtime/attention.h"
 #include "cpu/runtime/instruction_set.h"
 #include "cpu/runtime/irregular.h"
 #include "cpu/tactics/filters.h"
@@ -99,6 +100,12 @@ ProductSizes<Dim> result_sizes(const lower::View& result, int64_t groups) {
   return {result.shape[0], result.shape[1], result.shape[2], result.shape[3], *pitch, groups};
 }
 
+std::array<Dim, 4> broadcast_strides(const lower::View& view) {
+  std::array<Dim, 4> strides;
+  for (int i = 0; i < 4; ++i) strides[i] = view.shape[i] == 1 ? 0 : view.strides[i];
+  return strides;
+}
+
 class CpuBackend final : public lower::Backend {
  public:
   // The kernels mask a row's last vector, so rows need no padding.
@@ -125,12 +132,40 @@ class CpuBackend final : public lower::Backend {
     }
     for (const graph::Value operand : product.operands) {
       const lower::View view = builder.view(operand);
-      std::array<Dim, 4>& strides = sizes.operand_strides.emplace_back();
-      for (int i = 0; i < 4; ++i) strides[i] = view.shape[i] == 1 ? 0 : view.strides[i];
+      sizes.operand_strides.push_back(broadcast_strides(view));
       call.operands.push_back(view.address());
     }
     for (const Dim* field : sizes.fields()) call.parameters.push_back(*field);
     builder.add_step(tactic_name(kernel), std::move(call));
+  }
+
+  bool has_tactic_for_attention(const lower::Attention& /*attention*/) const override { return true; }
+
+  void add_attention(const lower::Attention& attention, const lower::View& result,
+                     lower::StepBuilder& builder) override {
+    const Shape &queries = attention.queries->shape, &values = attention.values->shape;
+    AttentionSizes<Dim> sizes{queries[0],
+                              queries[1],
+                              values[1],
+                              queries[2],
+                              values[2],
+                              queries[3],
+                              values[3],
+                              attention.zeros_for_nan ? 1 : 0,
+                              attention.only_if_masked ? 1 : 0};
+    std::vector<lower::View> views = {result};
+    for (const graph::Value matrices : {attention.queries, attention.keys, attention.values}) {
+      views.push_back(builder.rows(graph::cast(matrices, DType::Float32)));
+    }
+    for (const lower::View& view : views)
+      sizes.strides.push_back({view.strides[0], view.strides[1], view.strides[2], 1});
+    for (const graph::Value operand : attention.operands) {
+      sizes.strides.push_back(broadcast_strides(views.emplace_back(builder.view(operand))));
+    }
+    plan::CpuCall call{.kernel = kAttentionKernel, .epilogue = attention.score};
+    for (const lower::View& view : views) call.operands.push_back(view.address());
+    for (const Dim* field : sizes.fields()) call.parameters.push_back(*field);
+    builder.add_step("attention", std::move(call));
   }
 
   bool has_tactic_for_pool(graph::Value pool) const override {
