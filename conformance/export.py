@@ -3,6 +3,7 @@
 python conformance/export.py gpt2 --exporter dynamo --weights random FOLDER
 
 Random weights need no network. Those models keep the real widths, but have two layers and a small vocabulary.
+Tiny ones are random and narrow too.
 """
 
 import argparse
@@ -18,6 +19,10 @@ import transformers
 
 Tensors = dict[str, torch.Tensor]
 VOCABULARY = 1000
+# Each architecture has some of these names.
+TINY = {"hidden_size": 64, "num_attention_heads": 2, "decoder_attention_heads": 2, "d_kv": 32} | dict.fromkeys(
+    ["intermediate_size", "hidden_dim", "d_ff", "encoder_ffn_dim", "decoder_ffn_dim"], 96
+)
 
 
 @dataclass
@@ -29,9 +34,11 @@ class Subject:
     dynamic_axes: dict[str, dict[int, str]]
 
 
-def load(kind: Any, repository: str, config: Any, pretrained: bool) -> Any:
-    if pretrained:
+def load(kind: Any, repository: str, config: Any, weights: str) -> Any:
+    if weights == "pretrained":
         return kind.from_pretrained(repository, dtype=torch.float32).eval()
+    if weights == "tiny":
+        config.update({name: size for name, size in TINY.items() if hasattr(config, name)})
     model = kind(config).eval()
     # A fresh model's biases are 0 and its norms' scales 1, which would hide most mistakes.
     with torch.no_grad():
@@ -54,9 +61,9 @@ def padding_mask(batch: int, length: int) -> torch.Tensor:
     return (torch.arange(length) < length - torch.arange(batch)[:, None]).long()
 
 
-def bert(pretrained: bool, layers: int = 2) -> Subject:
+def bert(weights: str, layers: int = 2) -> Subject:
     config = transformers.BertConfig(num_hidden_layers=layers, vocab_size=VOCABULARY)
-    model = load(transformers.BertModel, "google-bert/bert-base-uncased", config, pretrained)
+    model = load(transformers.BertModel, "google-bert/bert-base-uncased", config, weights)
     inputs = [
         {"input_ids": tokens(*shape), "attention_mask": padding_mask(*shape), "token_type_ids": tokens(*shape) % 2}
         for shape in [(2, 9), (1, 1), (3, 70)]
@@ -65,21 +72,38 @@ def bert(pretrained: bool, layers: int = 2) -> Subject:
     return Subject(model, lambda model, x: list(model(**x).to_tuple()), inputs, axes)
 
 
-def deep_bert(pretrained: bool) -> Subject:
+def deep_bert(weights: str) -> Subject:
     """With all twelve of BERT-base's layers, even when they are random."""
-    return bert(pretrained, layers=12)
+    return bert(weights, layers=12)
 
 
-def vit(pretrained: bool) -> Subject:
+def distilbert(weights: str) -> Subject:
+    config = transformers.DistilBertConfig(n_layers=2, vocab_size=VOCABULARY)
+    model = load(transformers.DistilBertModel, "distilbert/distilbert-base-uncased", config, weights)
+    inputs = [
+        {"input_ids": tokens(*shape), "attention_mask": padding_mask(*shape)} for shape in [(2, 9), (1, 1), (3, 70)]
+    ]
+    axes = {name: {0: "batch", 1: "length"} for name in inputs[0]}
+    return Subject(model, lambda model, x: [model(**x).last_hidden_state], inputs, axes)
+
+
+def dinov2(weights: str) -> Subject:
+    config = transformers.Dinov2Config(num_hidden_layers=2)
+    model = load(transformers.Dinov2Model, "facebook/dinov2-base", config, weights)
+    inputs = [{"pixel_values": torch.randn(batch, 3, 224, 224)} for batch in [2, 1, 3]]
+    return Subject(model, lambda model, x: [model(**x).last_hidden_state], inputs, {"pixel_values": {0: "batch"}})
+
+
+def vit(weights: str) -> Subject:
     config = transformers.ViTConfig(num_hidden_layers=2, num_labels=1000)
-    model = load(transformers.ViTForImageClassification, "google/vit-base-patch16-224", config, pretrained)
+    model = load(transformers.ViTForImageClassification, "google/vit-base-patch16-224", config, weights)
     inputs = [{"pixel_values": torch.randn(batch, 3, 224, 224)} for batch in [2, 1, 3]]
     return Subject(model, lambda model, x: [model(**x).logits], inputs, {"pixel_values": {0: "batch"}})
 
 
-def gpt2(pretrained: bool) -> Subject:
+def gpt2(weights: str) -> Subject:
     config = transformers.GPT2Config(n_layer=2, vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=0)
-    model = load(transformers.GPT2LMHeadModel, "openai-community/gpt2", config, pretrained)
+    model = load(transformers.GPT2LMHeadModel, "openai-community/gpt2", config, weights)
     layers, heads = range(model.config.n_layer), model.config.n_head
     past = [f"past_{part}_{layer}" for layer in layers for part in ["key", "value"]]
 
@@ -100,9 +124,9 @@ def gpt2(pretrained: bool) -> Subject:
     return Subject(model, call, [step(2, 3, 5), step(1, 11, 0), step(1, 1, 40)], axes)
 
 
-def t5(pretrained: bool) -> Subject:
+def t5(weights: str) -> Subject:
     config = transformers.T5Config(num_layers=2, vocab_size=VOCABULARY)
-    model = load(transformers.T5ForConditionalGeneration, "google-t5/t5-small", config, pretrained)
+    model = load(transformers.T5ForConditionalGeneration, "google-t5/t5-small", config, weights)
     inputs = [
         {
             "input_ids": tokens(batch, source),
@@ -115,9 +139,14 @@ def t5(pretrained: bool) -> Subject:
     return Subject(model, lambda model, x: [model(**x, use_cache=False).logits], inputs, axes)
 
 
-def detr(pretrained: bool) -> Subject:
-    config = transformers.DetrConfig(encoder_layers=2, decoder_layers=2, num_labels=91)
-    model = load(transformers.DetrForObjectDetection, "facebook/detr-resnet-50", config, pretrained)
+def detr(weights: str) -> Subject:
+    sizes: dict[str, Any] = {"encoder_layers": 2, "decoder_layers": 2, "num_labels": 91}
+    if weights == "tiny":
+        sizes["backbone_config"] = transformers.ResNetConfig(
+            embedding_size=8, hidden_sizes=[16] * 4, depths=[1] * 4, out_features=["stage4"]
+        )
+    config = transformers.DetrConfig(**sizes)
+    model = load(transformers.DetrForObjectDetection, "facebook/detr-resnet-50", config, weights)
 
     def call(model: Any, x: Tensors) -> list[torch.Tensor]:
         result = model(**x)
@@ -133,10 +162,10 @@ def detr(pretrained: bool) -> Subject:
     return Subject(model, call, [photos(2, 128, 160), photos(1, 333, 250), photos(3, 97, 131)], axes)
 
 
-def whisper(pretrained: bool) -> Subject:
+def whisper(weights: str) -> Subject:
     special = {f"{token}_token_id": 0 for token in ["pad", "bos", "eos", "decoder_start"]}
     config = transformers.WhisperConfig(encoder_layers=2, decoder_layers=2, vocab_size=VOCABULARY, **special)
-    model = load(transformers.WhisperForConditionalGeneration, "openai/whisper-tiny", config, pretrained)
+    model = load(transformers.WhisperForConditionalGeneration, "openai/whisper-tiny", config, weights)
     inputs = [
         {
             "input_features": torch.randn(batch, 80, 3000),
@@ -149,7 +178,7 @@ def whisper(pretrained: bool) -> Subject:
     return Subject(model, lambda model, x: [model(**x, use_cache=False).logits], inputs, axes)
 
 
-SUBJECTS = {make.__name__: make for make in [bert, deep_bert, vit, gpt2, t5, detr, whisper]}
+SUBJECTS = {make.__name__: make for make in [bert, deep_bert, distilbert, vit, dinov2, gpt2, t5, detr, whisper]}
 
 
 class Flattened(torch.nn.Module):  # type: ignore[misc]
@@ -163,7 +192,7 @@ class Flattened(torch.nn.Module):  # type: ignore[misc]
         return tuple(self.call(self.model, dict(zip(self.names, tensors, strict=True))))
 
 
-def export(subject: Subject, exporter: str, folder: Path) -> None:
+def export(subject: Subject, exporter: str, folder: Path, opset: int | None = None) -> None:
     module, example = Flattened(subject).eval(), tuple(subject.inputs[0].values())
     options: dict[str, Any]
     if exporter == "dynamo":
@@ -172,7 +201,9 @@ def export(subject: Subject, exporter: str, folder: Path) -> None:
         options = {"dynamo": False, "dynamic_axes": subject.dynamic_axes}
     folder.mkdir(parents=True, exist_ok=True)
     with torch.no_grad():
-        torch.onnx.export(module, example, folder / "model.onnx", input_names=module.names, **options)
+        torch.onnx.export(
+            module, example, folder / "model.onnx", input_names=module.names, opset_version=opset, **options
+        )
     for index, inputs in enumerate(subject.inputs):
         arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in inputs.items()}
         np.savez(folder / f"inputs_{index}.npz", **arrays)
@@ -183,10 +214,11 @@ def main() -> None:
     parser.add_argument("name", choices=SUBJECTS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--exporter", choices=["torchscript", "dynamo"], default="dynamo")
-    parser.add_argument("--weights", choices=["pretrained", "random"], default="random")
+    parser.add_argument("--weights", choices=["pretrained", "random", "tiny"], default="random")
+    parser.add_argument("--opset", type=int, help="by default, the exporter's own choice")
     arguments = parser.parse_args()
     torch.manual_seed(0)
-    export(SUBJECTS[arguments.name](arguments.weights == "pretrained"), arguments.exporter, arguments.folder)
+    export(SUBJECTS[arguments.name](arguments.weights), arguments.exporter, arguments.folder, arguments.opset)
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ def creating(path: Path) -> Iterator[Path]:
 
 
 def fetch(name: str, weights: str) -> tuple[Path, list[Inputs]]:
-    """The model's file and its inputs."""
+    """The model's file and its inputs. The name of an export may end in an opset, as bert-dynamo-17 does."""
     if name in PUBLISHED and weights == "pretrained":
         return Path(hf_hub_download(*PUBLISHED[name])), published_inputs(name)
     if name in PUBLISHED:
@@ -109,10 +109,11 @@ def fetch(name: str, weights: str) -> tuple[Path, list[Inputs]]:
         return path, published_inputs(name)
     folder = CACHE / f"{name}-{weights}"
     if not folder.exists():
-        architecture, exporter = name.split("-")
+        architecture, exporter, *opset = name.split("-")
         command = [os.environ.get("TRIVET_EXPORT_PYTHON") or sys.executable, str(Path(__file__).with_name("export.py"))]
         with creating(folder) as draft:
             command += [architecture, str(draft), f"--exporter={exporter}", f"--weights={weights}"]
+            command += [f"--opset={number}" for number in opset]
             export = subprocess.run(command, capture_output=True, text=True)
             if export.returncode:
                 raise RuntimeError(f"the export failed: {export.stderr[-400:]}")

@@ -2,10 +2,12 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
+import trivet
 from conformance import models
-from onnx_helpers import assert_close, compile_exact, normal, parse
+from onnx_helpers import assert_close, compile_exact, normal, parse, steps_of
 
 
 @pytest.mark.full
@@ -50,3 +52,43 @@ def test_model_that_prepares_its_own_photo(device, antialias):
     engine = compile_exact(model, device)
     for shape in [(1, 480, 640, 3), (2, 37, 101, 3), (1, 64, 64, 3)]:
         assert_close(engine, model, {"photo": np.random.default_rng(0).integers(0, 256, shape, np.uint8)})
+
+
+# Of the two layers, or two of each kind. A decoder's has both self-attention and cross-attention.
+ATTENTIONS = {"bert": 2, "distilbert": 2, "vit": 2, "dinov2": 2, "gpt2": 2, "t5": 6, "whisper": 6, "detr": 6}
+# The newest opset of each exporter comes last.
+EXPORTERS = ["torchscript-14", "torchscript-17", "torchscript-20", "dynamo-14", "dynamo-17", "dynamo-25"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize("architecture", ATTENTIONS)
+def test_attention_is_fused_in_every_layer(architecture, exporter):
+    name = f"{architecture}-{exporter}"
+    path, _ = models.fetch(name, "tiny")
+    tactics = [step["tactic"] for step in steps_of(trivet.compile(path, device="cpu"))]
+    assert tactics.count("attention") == ATTENTIONS[architecture]
+    assert max(models.compare(name, "tiny", "cpu").errors) < models.LIMIT
+
+
+@pytest.mark.full
+def test_gpt2_writes_the_same_fifty_tokens():
+    path, (example, *_) = models.fetch("gpt2-torchscript", "pretrained")
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    engine = trivet.compile(path, device="cpu", precision="fp32")
+    names = [port.name for port in session.get_outputs()]
+    prompt = [464, 1266, 835, 284, 2193, 257, 3303, 318]
+
+    def greedy(run):
+        tokens, new = list(prompt), prompt
+        cache = {name: x[:1, :, :0] for name, x in example.items() if name.startswith("past_")}
+        for _ in range(50):
+            outputs = run(
+                {"input_ids": np.array([new]), "attention_mask": np.ones((1, len(tokens)), np.int64), **cache}
+            )
+            logits, *present = (outputs[name] for name in names)
+            cache, new = dict(zip(cache, present, strict=True)), [int(logits[0, -1].argmax())]
+            tokens += new
+        return tokens
+
+    assert greedy(engine.run) == greedy(lambda inputs: dict(zip(names, session.run(None, inputs), strict=True)))
