@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "builder/trial.h"
 #include "cuda/jit/nvrtc.h"
+#include "cuda/tactics/attention_source.h"
 #include "cuda/tactics/convolution_source.h"
 #include "cuda/tactics/cuda_backend.h"
 #include "cuda/tactics/loop_kernel.h"
@@ -45,6 +46,13 @@ class WithNvrtc : public ::testing::Test {
     const std::unique_ptr<Graph> graph = make_graph(make);
     passes::optimize(*graph, {.precisions = {.products = fp16 ? Precision::FP16 : Precision::FP32}}, {});
     return lower_to_loops(*graph, cuda::make_backend({kH100, graph->symbols}, pool_, {}).get());
+  }
+
+  // Each is a name and a source.
+  void expect_no_warnings(const std::vector<std::pair<std::string, std::string>>& kernels) {
+    pool_.parallel_for(std::ssize(kernels), [&](int64_t i, int) {
+      EXPECT_EQ(nvrtc_->compile(kernels[i].second, 90).warnings, "") << kernels[i].first;
+    });
   }
 
   std::optional<cuda::Nvrtc> nvrtc_;
@@ -195,9 +203,36 @@ TEST_F(WithNvrtc, EveryConvolutionConfigCompilesWithoutAWarning) {
     }
   }
   EXPECT_GE(kernels.size(), 30);
-  pool_.parallel_for(std::ssize(kernels), [&](int64_t i, int) {
-    EXPECT_EQ(nvrtc_->compile(kernels[i].second, 90).warnings, "") << kernels[i].first;
-  });
+  expect_no_warnings(kernels);
+}
+
+// A scale, and a bias for each key.
+lower::StoredAttention usual_attention(DType type) {
+  loop::Builder builder({});
+  const loop::ValueId scaled = builder.apply(Op::Mul, builder.load(builder.add_operand(DType::Float32), 0), builder.real(0.1));
+  const loop::ValueId bias = builder.load(builder.add_operand(type), 0);
+  builder.store(builder.add_operand(DType::Float32), 0, builder.apply(Op::Add, scaled, bias));
+  return {.score = builder.program(), .operands = {{.type = type, .strides = {512, 0, 0, 1}}}, .zeros_for_nan = true};
+}
+
+TEST_F(WithNvrtc, EveryAttentionConfigCompilesWithoutAWarning) {
+  using enum DType;
+  std::vector<std::pair<std::string, std::string>> kernels;
+  for (const cuda::AttentionProblem& problem : {
+           cuda::AttentionProblem{Float16, Float16, 64, 64, 12, 197, 197},
+           cuda::AttentionProblem{Float16, Float16, 64, 64, 12, 128, 512},
+           cuda::AttentionProblem{BFloat16, Float32, 160, 160, 8, 64, 512},
+           cuda::AttentionProblem{Float32, Float32, 40, 40, 8, 64, 77},
+           cuda::AttentionProblem{Float16, Float16, 512, 512, 1, 4096, 4096},
+       }) {
+    const std::vector<cuda::AttentionConfig> configs = candidates(problem, kH100);
+    EXPECT_FALSE(configs.empty()) << describe(problem, {});
+    for (const cuda::AttentionConfig& config : configs) {
+      kernels.emplace_back(describe(problem, {}) + " " + config.name(),
+                           attention_source(problem, config, usual_attention(problem.element_type)));
+    }
+  }
+  expect_no_warnings(kernels);
 }
 
 std::vector<Case> loop_cases() {

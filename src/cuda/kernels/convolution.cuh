@@ -6,11 +6,15 @@
 //   the warpgroups  multiply, then run the epilogue in a result slot
 //   the storer      fills that slot with the epilogue's operands beforehand, and writes it out afterwards
 //
+// The warpgroups share each tile's rows, or take turns at whole tiles, so that one's epilogue overlaps the other's
+// multiplies. The cache cannot feed every block its own operands, so two may pair up, and each load half of the one
+// that they have in common.
+//
 // Config gives the sizes, the type of a Sum, and multiply(): one wgmma of 64 rows by kColumns by 32 bytes of depth.
 // Epilogue gives the function of each sum; see cuda/tactics/convolution_source.cpp for both.
 #pragma once
 
-#include "hopper.cuh"
+#include "tiles.cuh"
 
 // One image and filter. A step of the depth is one tap of one block of channels.
 struct Term {
@@ -50,41 +54,21 @@ struct Strides {
   }
 };
 
-// A position in a ring of buffers, and the parity of the lap.
-template <int Size>
-struct Ring {
-  int index = 0, lap = 0;
-
-  __forceinline__ void advance() {
-    if (++index == Size) index = 0, lap ^= 1;
-  }
-};
-
-// A tile of results, or of a residual, in shared memory. The copy engine moves it as boxes whose rows are at most 128
-// bytes.
-template <class T, int Rows, int Columns>
-struct Tile {
-  static constexpr int kBytes = Rows * Columns * sizeof(T);
-  static constexpr int kBoxRowBytes = Columns * sizeof(T) < 128 ? Columns * sizeof(T) : 128;
-  static constexpr int kBoxColumns = kBoxRowBytes / sizeof(T), kBoxes = Columns / kBoxColumns;
-  static constexpr int kBoxBytes = Rows * kBoxRowBytes;
-
-  // `span` counts 32 columns.
-  static __forceinline__ T* at(char* tile, int row, int span, int column_in_span) {
-    const int column = span * 32 % kBoxColumns + column_in_span;
-    return reinterpret_cast<T*>(tile + span * 32 / kBoxColumns * kBoxBytes +
-                                swizzled<kBoxRowBytes>(row * kBoxRowBytes + column * sizeof(T)));
-  }
-};
+enum Pairing { kAlone, kSameImage, kSameFilter };
 
 template <class Config, class Epilogue>
 class Convolution : Config {
   using Config::kColumns, Config::kGroups, Config::kRowBytes, Config::kSlots, Config::kSplit, Config::kStages;
+  using Config::kPairing, Config::kRegisters, Config::kTakesTurns;
   using Sum = typename Config::Sum;
   using Result = typename Epilogue::Result;
   using Residual = typename Epilogue::Residual;
 
-  static constexpr int kSlabs = Config::kGroupRows / 64, kRows = kGroups * Config::kGroupRows;
+  static constexpr int kTileGroups = kTakesTurns ? 1 : kGroups;
+  static constexpr int kSlabs = Config::kGroupRows / 64, kRows = kTileGroups * Config::kGroupRows;
+  // A slot's barriers. A warpgroup must see each phase of those that it waits on, so in turns each has its own.
+  static constexpr int kTickets = kTakesTurns ? kGroups : kSlots;
+  static_assert(kTickets % kSlots == 0 && (kSplit == 1 || (!kTakesTurns && kPairing == kAlone)));
   static constexpr int kStepElements = kRowBytes / Config::kElementBytes;
   static constexpr int kImageBytes = kRows * kRowBytes, kStageBytes = kImageBytes + kColumns * kRowBytes;
   using ResultTile = Tile<Result, kRows, kColumns>;
@@ -99,7 +83,7 @@ class Convolution : Config {
   static constexpr int kPartialsAt = kSlotsAt + kSlots * kSlotBytes;
   static constexpr int kVectorsAt = kPartialsAt + (kSplit - 1) * kPartialBytes;
   static constexpr int kBarriersAt = kVectorsAt + kSlots * Epilogue::kVectors * kVectorBytes;
-  static_assert(kBarriersAt + 8 * (2 * kStages + 2 * kSlots + 1) <= Config::kSharedBytes);
+  static_assert(kBarriersAt + 8 * (2 * kStages + 2 * kTickets + 1 + kGroups) <= Config::kSharedBytes);
 
   using Sums = Sum[kSlabs][kColumns / 2];
 
@@ -109,7 +93,7 @@ class Convolution : Config {
 
   __forceinline__ void run(const Epilogue& epilogue) const {
     if (threadIdx.x == 0) set_up();
-    if constexpr (kSplit > 1) {
+    if constexpr (kSplit > 1 || kPairing != kAlone) {
       synchronize_cluster();
     } else {
       __syncthreads();
@@ -118,12 +102,16 @@ class Convolution : Config {
 
     // The shuffle tells the compiler that a warp's threads agree.
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-    if (warp == 4 * kGroups) {
-      if (lane() == 0) load_operands();
-    } else if (warp == 4 * kGroups + 1) {
-      if (lane() == 0) prefetch_filters();
-      if (lane() == 0 && share() == 0) store_results();
+    if (warp >= 4 * kGroups) {
+      if constexpr (kRegisters != 0) shrink_registers_to<Config::kHelperRegisters>();
+      if (warp == 4 * kGroups) {
+        if (lane() == 0) load_operands();
+      } else if (warp == 4 * kGroups + 1) {
+        if (lane() == 0) prefetch_filters();
+        if (lane() == 0 && share() == 0) store_results();
+      }
     } else {
+      if constexpr (kRegisters != 0) grow_registers_to<kRegisters>();
       compute(warp, epilogue);
     }
   }
@@ -140,11 +128,18 @@ class Convolution : Config {
   static __forceinline__ int first_tile() { return blockIdx.x / kSplit; }
   static __forceinline__ int tile_stride() { return gridDim.x / kSplit; }
   __forceinline__ int column_tiles() const { return (u32(g_.channels) + kColumns - 1) / kColumns; }
-  __forceinline__ int tiles() const { return (u32(g_.pixels) + kRows - 1) / kRows * column_tiles(); }
-  __forceinline__ int first_channel(int tile) const { return u32(tile) % column_tiles() * kColumns; }
-  __forceinline__ int first_row(int tile) const {
-    return u32(g_.backwards ? tiles() - 1 - tile : tile) / column_tiles() * kRows;
+  // Tiles go along the rows, but a pair with the same filter has one above the other. The last may be past the end.
+  static constexpr int kStack = kPairing == kSameFilter ? 2 : 1;
+  __forceinline__ int tiles() const {
+    return (u32(g_.pixels) + kStack * kRows - 1) / (kStack * kRows) * kStack * column_tiles();
   }
+  __forceinline__ int first_channel(int tile) const { return u32(tile) / kStack % column_tiles() * kColumns; }
+  __forceinline__ int first_row(int tile) const {
+    const u32 place = g_.backwards ? tiles() - 1 - tile : tile;
+    return (place / kStack / column_tiles() * kStack + place % kStack) * kRows;
+  }
+  // Which half of the common operand this block loads.
+  static __forceinline__ int half() { return blockIdx.x % 2; }
   __forceinline__ Pixel pixel_of(u32 row) const {
     const u32 line = row / g_.width;
     return {int(line / g_.height), int(line % g_.height), int(row % g_.width)};
@@ -153,12 +148,15 @@ class Convolution : Config {
   __forceinline__ Barrier stage_full() const { return {base_ + kBarriersAt}; }
   __forceinline__ Barrier stage_free() const { return stage_full()[kStages]; }
   __forceinline__ Barrier slot_ready() const { return stage_free()[kStages]; }
-  __forceinline__ Barrier slot_done() const { return slot_ready()[kSlots]; }
-  __forceinline__ Barrier partials_arrived() const { return slot_done()[kSlots]; }
+  __forceinline__ Barrier slot_done() const { return slot_ready()[kTickets]; }
+  __forceinline__ Barrier partials_arrived() const { return slot_done()[kTickets]; }
+  __forceinline__ Barrier turn_came() const { return partials_arrived()[1]; }
 
   __forceinline__ void set_up() const {
-    for (int i = 0; i < kStages; ++i) stage_full()[i].init(1), stage_free()[i].init(4 * kGroups);
-    for (int i = 0; i < kSlots; ++i) slot_ready()[i].init(1), slot_done()[i].init(4 * kGroups);
+    constexpr int kReaders = 4 * kTileGroups * (kPairing == kAlone ? 1 : 2);
+    for (int i = 0; i < kStages; ++i) stage_full()[i].init(1), stage_free()[i].init(kReaders);
+    for (int i = 0; i < kTickets; ++i) slot_ready()[i].init(1), slot_done()[i].init(4 * kTileGroups);
+    for (int i = 0; kTakesTurns && i < kGroups; ++i) turn_came()[i].init(4);
     if constexpr (kSplit > 1) {
       partials_arrived().init(1);
       partials_arrived().arrive_expecting((kSplit - 1) * kPartialBytes);
@@ -173,8 +171,15 @@ class Convolution : Config {
   // The loader.
 
   __forceinline__ void load_filter(int stage, const TensorMap& filter, int step, int channel) const {
-    stage_full()[stage].arrive_expecting(kStageBytes);
-    load_box(base_ + stage * kStageBytes + kImageBytes, filter, step * kStepElements, channel, stage_full()[stage]);
+    const u32 buffer = base_ + stage * kStageBytes + kImageBytes;
+    const Barrier full = stage_full()[stage];
+    full.arrive_expecting(kStageBytes);
+    if constexpr (kPairing == kSameFilter) {
+      const int first = half() * kColumns / 2;
+      load_box_for_pair(buffer + first * kRowBytes, filter, step * kStepElements, channel + first, full);
+    } else {
+      load_box(buffer, filter, step * kStepElements, channel, full);
+    }
   }
 
   // Starts the first stages' filters while the kernel before still runs. Returns how many.
@@ -194,7 +199,7 @@ class Convolution : Config {
     Ring<kStages> stage;
     for (int tile = first_tile(); tile < tiles(); tile += tile_stride()) {
       const int row = first_row(tile), channel = first_channel(tile);
-      const Pixel pixel = pixel_of(row);
+      const Pixel pixel = pixel_of(kStack == 1 ? row : min(row, g_.pixels - 1));
 #pragma unroll
       for (int which = 0; which < 2; ++which) {
         const Term& term = g_.terms[which];
@@ -216,7 +221,11 @@ class Convolution : Config {
           }
           const u32 buffer = base_ + stage.index * kStageBytes;
           const Barrier full = stage_full()[stage.index];
-          if (term.stride_x == 0) {
+          if constexpr (kPairing == kSameImage) {
+            const int first = half() * kRows / 2;
+            load_box_for_pair(buffer + first * kRowBytes, *tensors_.images[which], block * kStepElements, row + first,
+                              full);
+          } else if (term.stride_x == 0) {
             load_box(buffer, *tensors_.images[which], block * kStepElements, row, full);
           } else {
             load_im2col(buffer, *tensors_.images[which], block * kStepElements, x, y, pixel.image,
@@ -229,12 +238,17 @@ class Convolution : Config {
         }
       }
     }
+    // The block must last until its partner has arrived at its barriers for the last time.
+    for (int i = 0; kPairing != kAlone && i < kStages; ++i, stage.advance()) {
+      stage_free()[stage.index].wait(stage.lap ^ 1);
+    }
   }
 
   // The storer.
 
-  __forceinline__ void fill_slot(int slot, int tile) const {
-    const Barrier ready = slot_ready()[slot];
+  __forceinline__ void fill_slot(int ticket, int tile) const {
+    const int slot = ticket % kSlots;
+    const Barrier ready = slot_ready()[ticket];
     const int row = first_row(tile), channel = first_channel(tile);
     ready.arrive_expecting(Epilogue::kVectors * kVectorBytes + (Epilogue::kHasResidual ? ResidualTile::kBytes : 0));
 #pragma unroll
@@ -264,17 +278,17 @@ class Convolution : Config {
     for (int slot = 0, tile = first_tile(); slot < kSlots && tile < tiles(); ++slot, tile += tile_stride()) {
       fill_slot(slot, tile);
     }
-    Ring<kSlots> slot;
-    for (int tile = first_tile(); tile < tiles(); tile += tile_stride(), slot.advance()) {
+    Ring<kTickets> ticket;
+    for (int tile = first_tile(); tile < tiles(); tile += tile_stride(), ticket.advance()) {
       const int row = first_row(tile), channel = first_channel(tile);
-      slot_done()[slot.index].wait(slot.lap);
+      slot_done()[ticket.index].wait(ticket.lap);
       for (int box = 0; box < ResultTile::kBoxes; ++box) {
         store_box(*tensors_.result, channel + box * ResultTile::kBoxColumns, row,
-                  base_ + kSlotsAt + slot.index * kSlotBytes + box * ResultTile::kBoxBytes);
+                  base_ + kSlotsAt + ticket.index % kSlots * kSlotBytes + box * ResultTile::kBoxBytes);
       }
       wait_for_stores();
       const int next = tile + kSlots * tile_stride();
-      if (next < tiles()) fill_slot(slot.index, next);
+      if (next < tiles()) fill_slot((ticket.index + kSlots) % kTickets, next);
     }
   }
 
@@ -283,21 +297,31 @@ class Convolution : Config {
   __forceinline__ void compute(int warp, const Epilogue& epilogue) const {
     const int steps = step_of_share(share() + 1) - step_of_share(share());
     const int tile_count = tiles();
+    const int group = warp / 4, turn = kTakesTurns ? group : 0;
+    constexpr int kTurns = kGroups / kTileGroups;
     Ring<kStages> stage;
-    Ring<kSlots> slot;
+    Ring<kTickets> ticket{turn};
     Sums sums;
+    if constexpr (kTakesTurns) stage.skip(turn * steps);
     wait_for_earlier_kernels();
-    for (int tile = first_tile(); tile < tile_count; tile += tile_stride(), slot.advance()) {
-      multiply_tile(sums, warp / 4, steps, stage);
+    for (int tile = first_tile() + turn * tile_stride(); tile < tile_count; tile += kTurns * tile_stride()) {
+      if constexpr (kTakesTurns) turn_came()[group].wait(ticket.lap ^ (group == 0));
+      multiply_tile(sums, group, steps, stage);
       if constexpr (kSplit > 1) {
         if (share() != 0) return send_partial_sums(sums);
         add_partial_sums(sums);
       }
-      slot_ready()[slot.index].wait(slot.lap);
-      finish_tile(sums, warp, tile, slot.index, epilogue);
+      slot_ready()[ticket.index].wait(ticket.lap);
+      finish_tile(sums, warp, tile, ticket.index % kSlots, epilogue);
       show_to_copy_engine();
       __syncwarp();
-      if (lane() == 0) slot_done()[slot.index].arrive();
+      if (lane() == 0) slot_done()[ticket.index].arrive();
+      if constexpr (kTakesTurns) {
+        stage.skip((kTurns - 1) * steps);
+        ticket.lap ^= 1;
+      } else {
+        ticket.advance();
+      }
       if constexpr (kSplit > 1) return;
     }
   }
@@ -309,7 +333,7 @@ class Convolution : Config {
     for (int step = 0; step < steps; ++step, stage.advance()) {
       stage_full()[stage.index].wait(stage.lap);
       const u32 buffer = base_ + stage.index * kStageBytes;
-      const u64 image = matrix_descriptor<kRowBytes>(buffer + group * Config::kGroupRows * kRowBytes);
+      const u64 image = matrix_descriptor<kRowBytes>(buffer + group % kTileGroups * Config::kGroupRows * kRowBytes);
       const u64 filter = matrix_descriptor<kRowBytes>(buffer + kImageBytes);
       begin_multiplies();
 #pragma unroll
@@ -322,13 +346,22 @@ class Convolution : Config {
       end_multiplies();
       // This step's multiplies run on while the one before gives its stage back.
       wait_for_multiplies<1>();
-      if (step != 0 && lane() == 0) stage_free()[previous].arrive();
+      if (step != 0) give_back(previous);
       previous = stage.index;
     }
+    if (kTakesTurns && lane() == 0) turn_came()[(group + 1) % kGroups].arrive();
     wait_for_multiplies<0>();
 #pragma unroll
     for (int i = 0; i < kSlabs * kColumns / 2; ++i) pin(sums[i / (kColumns / 2)][i % (kColumns / 2)]);
-    if (lane() == 0) stage_free()[previous].arrive();
+    give_back(previous);
+  }
+
+  __forceinline__ void give_back(int stage) const {
+    if constexpr (kPairing == kAlone) {
+      if (lane() == 0) stage_free()[stage].arrive();
+    } else {
+      if (lane() < 2) stage_free()[stage].arrive_in_block(lane());
+    }
   }
 
   static __forceinline__ int partial_at(int share, int i) {
@@ -374,7 +407,7 @@ class Convolution : Config {
 #pragma unroll
       for (int part = 0; part < 2 * kSlabs; ++part) {
         const int slab = part / 2, half = part % 2;
-        const int row = warp / 4 * Config::kGroupRows + slab * 64 + warp % 4 * 16 + half * 8 + lane() / 4;
+        const int row = warp / 4 % kTileGroups * Config::kGroupRows + slab * 64 + warp % 4 * 16 + half * 8 + lane() / 4;
         // Rows and columns past the edge are not stored, but must not read past their operands.
         const Pixel pixel = pixel_of(min(u32(first_row(tile) + row), u32(g_.pixels - 1)));
 #pragma unroll

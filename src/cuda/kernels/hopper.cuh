@@ -19,6 +19,14 @@ struct Barrier {
   __forceinline__ void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
+  // At the same barrier of a block of this cluster.
+  __forceinline__ void arrive_in_block(u32 block) const {
+    asm volatile(
+        "{ .reg .u32 there; mapa.shared::cluster.u32 there, %0, %1;"
+        "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(address),
+        "r"(block)
+        : "memory");
+  }
   __forceinline__ void arrive_expecting(u32 bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
@@ -71,6 +79,23 @@ __forceinline__ void load_box(u32 to, const TensorMap& map, int column, int row,
       : "memory");
 }
 
+// To the same place in both blocks of a cluster of two. Each counts the bytes on its own barrier.
+__forceinline__ void load_box_for_pair(u32 to, const TensorMap& map, int column, int row, Barrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(barrier.address), "h"(u16(3))
+      : "memory");
+}
+
+__forceinline__ void load_box(u32 to, const TensorMap& map, int column, int row, int head, int batch, Barrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch), "r"(barrier.address)
+      : "memory");
+}
+
 // One filter tap of consecutive output pixels, the first of whose windows has its corner at (x, y) of an image.
 __forceinline__ void load_im2col(u32 to, const TensorMap& map, int channel, int x, int y, int image, u16 tap_x,
                                  u16 tap_y, Barrier barrier) {
@@ -97,6 +122,12 @@ __forceinline__ void store_box(const TensorMap& map, int column, int row, u32 fr
                : "memory");
 }
 
+__forceinline__ void store_box(const TensorMap& map, int column, int row, int head, int batch, u32 from) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
+               "r"(column), "r"(row), "r"(head), "r"(batch), "r"(from)
+               : "memory");
+}
+
 // Until this thread's stores have left shared memory.
 __forceinline__ void wait_for_stores() {
   asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
@@ -115,6 +146,24 @@ __forceinline__ u64 matrix_descriptor(u32 address) {
   constexpr u64 kEightRows = 8 * RowBytes >> 4;
   return (address & 0x3FFFF) >> 4 | 1ull << 16 | kEightRows << 32 | kSwizzle << 62;
 }
+
+// The same for an operand whose depth runs down the rows, of 128 bytes, of boxes that lie side by side.
+template <int BoxBytes>
+__forceinline__ u64 transposed_descriptor(u32 address) {
+  return matrix_descriptor<128>(address) + (u64(BoxBytes / 16 - 1) << 16);
+}
+
+// A whole warpgroup calls one of these, to leave registers to the others or to take them.
+template <int Count>
+__forceinline__ void shrink_registers_to() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count>
+__forceinline__ void grow_registers_to() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+__forceinline__ void synchronize_warpgroup(int group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
 
 // All four warps of a warpgroup call these together, round a batch of wgmma instructions.
 __forceinline__ void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -1,6 +1,7 @@
 #include "cuda/tactics/convolution_call.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace trivet::cuda {
 namespace {
@@ -26,13 +27,7 @@ plan::TensorMap pixel_map(const lower::View& view, int box_rows, int box_bytes) 
 }
 
 plan::TensorMap tile_map(const lower::View& view, const ConvolutionConfig& config) {
-  return pixel_map(view, config.rows(), std::min(128, config.columns * size_of(view.type)));
-}
-
-bool is_plain_matrix(const Term& term) {
-  return row_pitch(term.image) && std::all_of(term.window.begin(), term.window.end(), [](const auto& axis) {
-           return axis.size == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0;
-         });
+  return pixel_map(view, config.rows(), std::gcd(128, config.columns * size_of(view.type)));
 }
 
 plan::TensorMap im2col_map(const Term& term, int pixels, int row_bytes) {
@@ -59,16 +54,18 @@ plan::TensorMap for_tensor_cores(plan::TensorMap map, DType type) {
 }
 
 plan::TensorMap image_map(const Term& term, const ConvolutionProblem& problem, const ConvolutionConfig& config) {
-  return for_tensor_cores(is_plain_matrix(term) ? pixel_map(term.image, config.rows(), problem.row_bytes)
-                                                : im2col_map(term, config.rows(), problem.row_bytes),
+  const int rows = config.rows() / (config.pairing == Pairing::SameImage ? 2 : 1);
+  return for_tensor_cores(is_plain_matrix(term) ? pixel_map(term.image, rows, problem.row_bytes)
+                                                : im2col_map(term, rows, problem.row_bytes),
                           problem.element_type);
 }
 
 plan::TensorMap filter_map(const Term& term, const ConvolutionProblem& problem, const ConvolutionConfig& config) {
   const int64_t depth =
       step_count(term.image, term.window, problem.row_bytes) * problem.row_bytes / size_of(problem.element_type);
+  const int rows = config.columns / (config.pairing == Pairing::SameFilter ? 2 : 1);
   return for_tensor_cores(matrix_map({term.filter, 0}, problem.element_type, filter_rows(problem.channels), depth,
-                                     depth, config.columns, problem.row_bytes),
+                                     depth, rows, problem.row_bytes),
                           problem.element_type);
 }
 
@@ -117,7 +114,7 @@ plan::CudaCall convolution_call(const ConvolutionOperands& operands, const Convo
   // Parameters that this product has no use for repeat a neighbour.
   plan::CudaCall call{.blocks = block_count(problem, config, target),
                       .threads = config.threads(),
-                      .cluster = config.split,
+                      .cluster = config.cluster(),
                       .shared_bytes = shared_bytes(problem, config),
                       .arguments = {
                           image_map(stored.terms.front(), problem, config),

@@ -1,20 +1,35 @@
 #include "cuda/tactics/convolution_config.h"
 
 #include "base/text.h"
+#include "cuda/tactics/hopper.h"
 
 namespace trivet::cuda {
 namespace {
 
 constexpr int kMostStages = 10;
-constexpr int kBarrierBytes = 256;
-// The system keeps this much of each block's shared memory.
-constexpr int kReservedBytes = 1024;
+
+using enum Pairing;
 
 constexpr ConvolutionConfig kConfigs[] = {
-    // groups, group_rows, columns, slots, split, blocks
+    // groups, group_rows, columns, slots, split, blocks, pairing, takes_turns
     // Large problems: the larger the tile, the less is loaded for each product.
     {2, 64, 256, 1, 1, 1},
     {2, 64, 256, 2, 1, 1},
+    {2, 64, 256, 1, 1, 1, SameFilter},
+    {2, 64, 192, 1, 1, 1},
+    {2, 64, 192, 1, 1, 1, SameFilter},
+    {2, 64, 192, 1, 1, 1, SameImage},
+    {3, 64, 192, 1, 1, 1},
+    {3, 64, 192, 1, 1, 1, SameImage},
+    {2, 128, 192, 1, 1, 1, Alone, true},
+    {2, 128, 192, 1, 1, 1, SameFilter, true},
+    {2, 128, 192, 1, 1, 1, SameImage, true},
+    {2, 192, 128, 1, 1, 1, SameImage, true},
+    {2, 128, 128, 1, 1, 1, Alone, true},
+    {2, 128, 128, 2, 1, 1, Alone, true},
+    {2, 128, 128, 1, 1, 1, SameFilter, true},
+    {2, 128, 128, 1, 1, 1, SameImage},
+    {2, 128, 128, 1, 1, 1, SameFilter},
     {2, 128, 128, 1, 1, 1},
     {2, 64, 128, 2, 1, 1},
     {2, 128, 64, 2, 1, 1},
@@ -43,11 +58,24 @@ constexpr ConvolutionConfig kConfigs[] = {
     {1, 64, 32, 1, 8, 2},
 };
 
+bool suits(const ConvolutionConfig& config, const ConvolutionProblem& problem) {
+  const bool half_empty = config.columns > 32 && config.columns >= 2 * problem.channels;
+  const bool has_partners = problem.plain_images && ceil_div(problem.channels, config.columns).value() % 2 == 0;
+  return !half_empty && config.split <= problem.steps && (config.pairing != SameImage || has_partners);
+}
+
 }  // namespace
 
+int ConvolutionConfig::registers() const {
+  const bool is_short = groups > 2 || group_rows * columns / 128 > 128;
+  return is_short ? (kLaneRegisters - kHelperRegisters) / groups / 8 * 8 : 0;
+}
+
 std::string ConvolutionConfig::name() const {
-  return formatted("wgmma_{}x{}_groups{}_stages{}_slots{}_split{}_blocks{}", rows(), columns, groups, stages, slots,
-                   split, blocks);
+  constexpr const char* kPairings[] = {"", "_same_image", "_same_filter"};
+  return formatted("wgmma_{}x{}_{}{}_stages{}_slots{}_split{}_blocks{}{}", rows(), columns,
+                   takes_turns ? "turns" : "groups", groups, stages, slots, split, blocks,
+                   kPairings[static_cast<int>(pairing)]);
 }
 
 int shared_bytes(const ConvolutionProblem& problem, const ConvolutionConfig& config) {
@@ -62,9 +90,8 @@ int shared_bytes(const ConvolutionProblem& problem, const ConvolutionConfig& con
 std::vector<ConvolutionConfig> candidates(const ConvolutionProblem& problem, const plan::Target& target) {
   std::vector<ConvolutionConfig> configs;
   for (ConvolutionConfig config : kConfigs) {
-    const bool half_empty = config.columns > 32 && config.columns >= 2 * problem.channels;
-    if (half_empty || config.split > problem.steps) continue;
-    const int room = (target.shared_bytes + kReservedBytes) / config.blocks - kReservedBytes;
+    if (!suits(config, problem)) continue;
+    const int room = shared_room(target, config.blocks);
     config.stages = kMostStages;
     while (config.stages >= 2 && shared_bytes(problem, config) > room) --config.stages;
     if (config.stages >= 2) configs.push_back(config);
@@ -73,12 +100,14 @@ std::vector<ConvolutionConfig> candidates(const ConvolutionProblem& problem, con
 }
 
 Dim tile_count(const ConvolutionProblem& problem, const ConvolutionConfig& config) {
-  return ceil_div(problem.pixels, config.rows()) * ceil_div(problem.channels, config.columns);
+  const int stack = config.pairing == SameFilter ? 2 : 1;
+  return ceil_div(problem.pixels, stack * config.rows()) * stack * ceil_div(problem.channels, config.columns);
 }
 
 Dim block_count(const ConvolutionProblem& problem, const ConvolutionConfig& config, const plan::Target& target) {
   const Dim tiles = tile_count(problem, config);
-  return config.split > 1 ? tiles * config.split : min(tiles, int64_t{target.multiprocessors} * config.blocks);
+  if (config.split > 1) return tiles * config.split;
+  return min(tiles, int64_t{target.multiprocessors} / config.cluster() * config.cluster() * config.blocks);
 }
 
 }  // namespace trivet::cuda

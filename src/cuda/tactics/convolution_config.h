@@ -20,9 +20,13 @@ struct ConvolutionProblem {
   Dim pixels;
   Dim image_bytes;
   std::optional<DType> residual_type;
+  bool plain_images = true;  // Each is a matrix of pixels, which no window slides over.
 
   int residual_size() const { return residual_type ? size_of(*residual_type) : 0; }
 };
+
+// What two blocks of a cluster load once for both.
+enum class Pairing : uint8_t { Alone, SameImage, SameFilter };
 
 struct ConvolutionConfig {
   int groups;      // Warpgroups that multiply
@@ -31,14 +35,22 @@ struct ConvolutionConfig {
   int slots;       // Tiles of results that can be on their way out
   int split;       // Blocks that share a tile's depth
   int blocks;      // That fit on one multiprocessor
+  Pairing pairing = Pairing::Alone;
+  bool takes_turns = false;  // Each warpgroup has tiles of its own.
   int stages = 0;
 
-  int rows() const { return groups * group_rows; }
-  int threads() const { return 128 * groups + 64; }
+  int tile_groups() const { return takes_turns ? 1 : groups; }
+  int rows() const { return tile_groups() * group_rows; }
+  int cluster() const { return pairing == Pairing::Alone ? split : 2; }
+  // For each thread that multiplies, if it needs more than an even share; else 0. The loader and the storer then have a
+  // whole warpgroup, which keeps kHelperRegisters.
+  int registers() const;
+  int threads() const { return 128 * groups + (registers() != 0 ? 128 : 64); }
   std::string name() const;
 };
 
 inline constexpr int kWidestTile = 256;
+inline constexpr int kHelperRegisters = 56;
 inline constexpr size_t kMostVectors = 4;
 
 std::vector<ConvolutionConfig> candidates(const ConvolutionProblem& problem, const plan::Target& target);

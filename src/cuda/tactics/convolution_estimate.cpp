@@ -5,17 +5,15 @@
 #include <limits>
 
 #include "base/text.h"
+#include "cuda/tactics/hopper.h"
 
 namespace trivet::cuda {
 namespace {
 
-// An H100 SXM under load. Times are in cycles, and rates are for one cycle and one multiprocessor.
-constexpr double kCyclesPerMicrosecond = 1700;
-constexpr double kProductRate = 4096;  // Sums, times bytes of depth
+// In the units of hopper.h.
 constexpr double kSharedRate = 128;
 constexpr double kLoadRate = 56;      // With the cache to itself
-constexpr double kCacheRate = 43;     // When all load at once
-constexpr double kMemoryRate = 12.5;  // Likewise
+constexpr double kMemoryRate = 12.5;  // When all load at once
 constexpr double kStoreRate = 48;
 constexpr double kClusterRate = 40;
 constexpr double kCachedBytes = 20e6;  // Of activations, that pass from step to step without a trip to memory
@@ -24,15 +22,12 @@ constexpr double kLoadLatency = 800;
 constexpr double kStoreLatency = 400;
 constexpr double kClusterLatency = 500;
 constexpr double kShortestStep = 150;
-constexpr double kLaunch = 2200;
 constexpr double kSetUp = 1400;  // Hidden only if a kernel fits beside its neighbours
 
-// Limits overlap, but not perfectly: of two configs that are bound alike, the one with more slack elsewhere wins.
-double soft_maximum(std::initializer_list<double> limits) {
-  constexpr double kSharpness = 6;
-  double sum = 0;
-  for (const double limit : limits) sum += std::pow(limit, kSharpness);
-  return std::pow(sum, 1 / kSharpness);
+// Of a stage, that the other block of a pair loads.
+int partners_rows(const ConvolutionConfig& config) {
+  if (config.pairing == Pairing::Alone) return 0;
+  return (config.pairing == Pairing::SameImage ? config.rows() : config.columns) / 2;
 }
 
 // One block's work on one tile.
@@ -41,15 +36,16 @@ struct Piece {
       : steps(std::ceil(static_cast<double>(problem.steps) / config.split)),
         sums(config.rows() * config.columns),
         stage_bytes((config.rows() + config.columns) * problem.row_bytes),
+        loaded_bytes(stage_bytes - partners_rows(config) * problem.row_bytes),
         result_bytes(sums * size_of(problem.result_type)),
         residual_bytes(sums * problem.residual_size()),
-        epilogue(150 + sums / (config.groups == 1 ? 16 : 24)) {
+        epilogue(150 + sums / (config.tile_groups() == 1 ? 16 : 24)) {
     // Each wgmma of 64 rows reads both its operands from shared memory, so narrow tiles starve the tensor cores.
     const double read_bytes = config.rows() / 64.0 * (64 + config.columns) * problem.row_bytes;
     step = std::max(sums * problem.row_bytes / kProductRate, (read_bytes + stage_bytes) / kSharedRate);
   }
 
-  double steps, sums, stage_bytes, result_bytes, residual_bytes;
+  double steps, sums, stage_bytes, loaded_bytes, result_bytes, residual_bytes;
   double epilogue, step = 0;
 };
 
@@ -61,7 +57,8 @@ double block_cycles(const Piece& piece, const ConvolutionConfig& config, double 
   const double multiplies = piece.steps * std::max({piece.step, refill, kShortestStep});
   const double slot_round_trip =
       piece.epilogue + kStoreLatency + kLoadLatency + (piece.result_bytes + piece.residual_bytes) / kStoreRate;
-  return multiplies + (turns - 1) * std::max(multiplies + piece.epilogue, slot_round_trip / config.slots);
+  const double tile = config.takes_turns ? std::max(multiplies, piece.epilogue) : multiplies + piece.epilogue;
+  return multiplies + (turns - 1) * std::max(tile, slot_round_trip / config.slots);
 }
 
 // Filters always come from memory.
@@ -83,10 +80,14 @@ double estimate(const ConvolutionProblem& problem, const ConvolutionConfig& conf
   // A cluster lies within one group of multiprocessors, and the groups do not divide evenly by 4 or 8.
   const double waves = std::max(std::ceil(pieces / (config.split > 2 ? 0.9 * processors : processors)), 1.0);
   if (config.split > 1 && waves > config.blocks) return std::numeric_limits<double>::infinity();
+  // These need a second tile or a busy cache to gain anything.
+  const bool is_futile =
+      (config.takes_turns && waves == 1) || (config.pairing != Pairing::Alone && pieces < processors / 2);
+  if (is_futile) return std::numeric_limits<double>::infinity();
   // Blocks that start early take whatever room there is, so two may share a multiprocessor while another idles.
   const double busiest = config.blocks > 1 && waves == 1 ? 1 + 0.5 * pieces / processors : waves;
 
-  const double loaded = piece.steps * piece.stage_bytes + piece.residual_bytes / config.split;
+  const double loaded = piece.steps * piece.loaded_bytes + piece.residual_bytes / config.split;
   const double slot_traffic = 2 * (piece.result_bytes + piece.residual_bytes) / config.split;
   const double body = soft_maximum({
       block_cycles(piece, config, std::ceil(waves / config.blocks)),

@@ -122,7 +122,7 @@ lower::View store_vector(Value operand, const Shape& result, lower::StepBuilder&
   const DType type = is_float(operand->type) ? DType::Float32 : DType::Int32;
   // A tile's slice of it is copied whole.
   const plan::BufferId buffer =
-      builder.pack(broadcast(cast(operand, type), {1, 1, 1, result[3]}), round_up(result[3], kWidestTile),
+      builder.pack(broadcast(cast(operand, type), {1, 1, 1, result[3]}), round_up(result[3], 32) + kWidestTile,
                    [](std::span<const Dim> index) { return index[3]; });
   return {buffer, type, result, {0, 0, 0, 1}};
 }
@@ -168,6 +168,12 @@ int64_t step_count(const lower::View& image, std::span<const WindowAxis, 2> wind
 
 int64_t filter_rows(int64_t channels) { return round_up(channels, 32).value(); }
 
+bool is_plain_matrix(const lower::StoredProduct::Term& term) {
+  return row_pitch(term.image) && std::all_of(term.window.begin(), term.window.end(), [](const auto& axis) {
+           return axis.size == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0;
+         });
+}
+
 bool is_within_reach(const lower::Product::Term& term) {
   return std::all_of(term.window.begin(), term.window.end(), [&](const WindowAxis& axis) {
     // Cells of a long stride that skips pixels would be mostly zeros.
@@ -192,6 +198,7 @@ ConvolutionOperands store_operands(const lower::Product& product, const lower::V
   ConvolutionProblem& problem = operands.problem;
   for (const Operand& term : terms) {
     operands.stored.terms.push_back(store_filter(term, problem.row_bytes, builder));
+    problem.plain_images &= is_plain_matrix(operands.stored.terms.back());
     operands.constant_filters &= term.filter->constant;
     problem.steps += step_count(term.image, term.window, problem.row_bytes);
   }

@@ -4,12 +4,10 @@
 #include <vector>
 
 #include "cuda/tactics/convolution_source.h"
+#include "cuda/tactics/hopper.h"
 #include "lower/backend.h"
 
 namespace trivet::cuda {
-
-// The copy engine's rule for addresses and strides.
-inline constexpr int kRowAlignment = 16;
 
 struct ConvolutionOperands {
   ConvolutionProblem problem;
@@ -20,6 +18,9 @@ struct ConvolutionOperands {
 
 // Whether the copy engine can slide this term's window, after store_operands has rearranged it.
 bool is_within_reach(const lower::Product::Term& term);
+
+// Whether each result reads just its own pixel, and the pixels are evenly spaced.
+bool is_plain_matrix(const lower::StoredProduct::Term& term);
 
 ConvolutionOperands store_operands(const lower::Product& product, const lower::View& result,
                                    lower::StepBuilder& builder);

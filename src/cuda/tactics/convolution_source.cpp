@@ -5,45 +5,13 @@
 #include "base/dtype.h"
 #include "base/text.h"
 #include "cuda/tactics/scalar_source.h"
+#include "cuda/tactics/tuned_source.h"
 
 namespace trivet::cuda {
 namespace {
 
-// What follows the tile's shape in the instruction's name, and what follows its predicate.
-std::pair<const char*, const char*> instruction_for(DType image) {
-  switch (image) {
-    case DType::Float16: return {"k16.f32.f16.f16", ", 1, 1, 0, 0"};
-    case DType::BFloat16: return {"k16.f32.bf16.bf16", ", 1, 1, 0, 0"};
-    case DType::Float8E4M3FN: return {"k32.f32.e4m3.e4m3", ", 1, 1"};
-    case DType::Int8: return {"k32.s32.s8.s8", ""};
-    case DType::UInt8: return {"k32.s32.u8.s8", ""};
-    default: return {"k8.f32.tf32.tf32", ", 1, 1"};
-  }
-}
-
-// wgmma names each accumulator in the instruction's text, which no template can write.
-std::string multiply_function(DType type, int columns) {
-  const int count = columns / 2;
-  std::vector<std::string> registers;
-  std::vector<std::string> constraints;
-  for (int i = 0; i < count; ++i) {
-    registers.push_back(formatted("%{}", i));
-    constraints.push_back(formatted("\"+{}\"(sums[{}])", is_float(type) ? 'f' : 'r', i));
-  }
-  const auto [types, modifiers] = instruction_for(type);
-  return formatted(
-      R"(  using Sum = {};
-  static __forceinline__ void multiply(Sum (&sums)[{}], u64 image, u64 filter, int accumulate) {{
-    asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p{}; }}"
-                 : {} : "l"(image), "l"(filter), "r"(accumulate));
-  }}
-)",
-      is_float(type) ? "float" : "int", count, count + 2, columns, types, join(registers, ", "), count, count + 1,
-      modifiers, join(constraints, ", "));
-}
-
 std::string config_struct(const ConvolutionProblem& problem, const ConvolutionConfig& config) {
-  const std::pair<const char*, int> constants[] = {
+  const std::string constants = constant_members({
       {"kElementBytes", size_of(problem.element_type)},
       {"kRowBytes", problem.row_bytes},
       {"kGroups", config.groups},
@@ -52,11 +20,15 @@ std::string config_struct(const ConvolutionProblem& problem, const ConvolutionCo
       {"kStages", config.stages},
       {"kSlots", config.slots},
       {"kSplit", config.split},
+      {"kPairing", static_cast<int>(config.pairing)},
+      {"kTakesTurns", config.takes_turns ? 1 : 0},
+      {"kRegisters", config.registers()},
+      {"kHelperRegisters", kHelperRegisters},
       {"kSharedBytes", shared_bytes(problem, config)},
-  };
-  std::string text = "struct Config {\n";
-  for (const auto& [name, value] : constants) text += formatted("  static constexpr int {} = {};\n", name, value);
-  return text + multiply_function(problem.element_type, config.columns) + "};\n";
+  });
+  return formatted("struct Config {{\n  using Sum = {};\n{}{}}};\n", is_float(problem.element_type) ? "float" : "int",
+                   constants,
+                   multiply_function("multiply", problem.element_type, config.columns, LeftOperand::InSharedMemory));
 }
 
 std::string operand_expression(const std::vector<OperandRole>& roles, const loop::Node& load) {
@@ -70,26 +42,10 @@ std::string operand_expression(const std::vector<OperandRole>& roles, const loop
   return is_float(load.type) ? lane : formatted("same_bits<int>({})", lane);
 }
 
-std::string epilogue_body(const loop::Program& epilogue, const std::vector<OperandRole>& roles) {
-  std::string text;
-  for (size_t id = 0; id < epilogue.nodes.size(); ++id) {
-    const loop::Node& node = epilogue.nodes[id];
-    std::vector<std::string> args;
-    DType argument_type = node.type;
-    for (const loop::ValueId arg : std::span(node.args).first(arity(node.op))) {
-      args.push_back(formatted("v{}", arg));
-      argument_type = epilogue.nodes[arg].type;
-    }
-    text += formatted(
-        "    const {} v{} = {};\n", register_type(node.type), id,
-        node.op == loop::Op::Load ? operand_expression(roles, node) : scalar_expression(node, argument_type, args));
-  }
-  return text;
-}
-
 std::string epilogue_struct(const ConvolutionProblem& problem, const loop::Program& epilogue,
                             const std::vector<OperandRole>& roles, const std::string& members) {
   const VectorStore store = vector_store(epilogue, epilogue.stores.front(), 4);
+  const auto load = [&](const loop::Node& node) { return operand_expression(roles, node); };
   return formatted(R"(struct Epilogue {{
   using Result = {};
   using Residual = {};
@@ -107,7 +63,7 @@ std::string epilogue_struct(const ConvolutionProblem& problem, const loop::Progr
 )",
                    element_type(problem.result_type), element_type(problem.residual_type.value_or(problem.result_type)),
                    register_type(epilogue.nodes[store.value].type), problem.vectors, problem.residual_type.has_value(),
-                   members, epilogue_body(epilogue, roles), store.value, store.function);
+                   members, scalar_statements(epilogue, load), store.value, store.function);
 }
 
 }  // namespace

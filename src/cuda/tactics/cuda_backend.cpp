@@ -8,6 +8,8 @@
 #include "base/log.h"
 #include "cuda/jit/kernel_library.h"
 #include "cuda/jit/source_files.h"
+#include "cuda/tactics/attention_call.h"
+#include "cuda/tactics/attention_source.h"
 #include "cuda/tactics/convolution_call.h"
 #include "cuda/tactics/convolution_estimate.h"
 #include "cuda/tactics/irregular_calls.h"
@@ -29,9 +31,7 @@ class CudaBackend final : public lower::Backend {
   int row_alignment() const override { return kRowAlignment; }
 
   bool has_tactic_for(const lower::Product& product) const override {
-    const bool tensor_cores =
-        product.terms.front().image->type != DType::Float32 || allows_tf32(product.anchor, options_.precisions);
-    return options_.target.architecture == kHopper && tensor_cores && product.groups == 1 &&
+    return has_tensor_cores_for(product.anchor, product.terms.front().image->type) && product.groups == 1 &&
            std::all_of(product.terms.begin(), product.terms.end(), is_within_reach);
   }
 
@@ -48,6 +48,28 @@ class CudaBackend final : public lower::Backend {
     for (const ConvolutionConfig& config : candidates(problem, target)) {
       plan::CudaCall call = convolution_call(operands, config, target, backwards);
       call.kernel = kernels_.add(convolution_source(problem, config, product.epilogue, operands.roles));
+      choice.candidates.push_back({config.name(), std::move(call), [=](std::span<const int64_t> symbols) {
+                                     return estimate(problem, config, target, symbols);
+                                   }});
+    }
+    builder.add_step(std::move(choice));
+  }
+
+  bool has_tactic_for_attention(const lower::Attention& attention) const override {
+    return has_tensor_cores_for(attention.anchor, attention.queries->type) &&
+           !candidates(problem_of(attention), options_.target).empty();
+  }
+
+  void add_attention(const lower::Attention& attention, const lower::View& result,
+                     lower::StepBuilder& builder) override {
+    const lower::StoredAttention stored = store_operands(attention, result, builder);
+    const AttentionProblem problem = problem_of(attention);
+    const plan::Target& target = options_.target;
+    lower::Choice choice{.reference = attention_loop(stored), .work = problem.heads * problem.queries * problem.keys};
+    choice.describe = [=](std::span<const int64_t> symbols) { return describe(problem, symbols); };
+    for (const AttentionConfig& config : candidates(problem, target)) {
+      plan::CudaCall call = attention_call(stored, problem, config);
+      call.kernel = kernels_.add(attention_source(problem, config, stored));
       choice.candidates.push_back({config.name(), std::move(call), [=](std::span<const int64_t> symbols) {
                                      return estimate(problem, config, target, symbols);
                                    }});
@@ -82,6 +104,11 @@ class CudaBackend final : public lower::Backend {
   }
 
  private:
+  bool has_tensor_cores_for(graph::Value anchor, DType operands) const {
+    return options_.target.architecture == kHopper &&
+           (operands != DType::Float32 || allows_tf32(anchor, options_.precisions));
+  }
+
   BackendOptions options_;
   KernelLibrary kernels_;
   std::vector<int64_t> optimum_;

@@ -1,0 +1,290 @@
+// Attention for Hopper. A warpgroup has 64 queries of one head, and walks over the keys a block at a time. It keeps
+// each query's largest score, the sum of its weights and its weighted values in registers, so no score reaches memory.
+// The warpgroups on a multiprocessor drift apart, and one's softmax then overlaps another's multiplies.
+//
+// Config gives the sizes, and two wgmma instructions for 32 bytes of depth: multiply_keys() and multiply_values().
+// Score gives the function of each product of a query and a key; see cuda/tactics/attention_source.cpp for both.
+#pragma once
+
+#include "tiles.cuh"
+
+struct Sizes {
+  int queries, keys, heads;
+  int heads_per_group;  // That share their keys and values
+};
+
+// Each is [batch, head, token, feature]. In TF32, which wgmma cannot transpose, values are [batch, head, feature, key].
+struct Tensors {
+  const TensorMap &queries, &keys, &values, &result;
+};
+
+struct Place {
+  int batch, head, query;
+};
+
+template <class Config, class Score>
+class Attention : Config {
+  using Config::kChunks, Config::kDepthBytes, Config::kFeatures, Config::kGroups, Config::kKeys, Config::kStages;
+  using Element = typename Config::Element;
+  using Result = typename Config::Result;
+
+  static constexpr bool kIsTf32 = sizeof(Element) == 4;
+  static constexpr int kBoxColumns = 128 / sizeof(Element), kStepKeys = 32 / sizeof(Element);
+  static constexpr int kDepthBoxes = (kDepthBytes + 127) / 128;
+  static constexpr int kQueryBoxBytes = 64 * 128, kKeyBoxBytes = kKeys * 128;
+  static constexpr int kValueBoxes = ((kIsTf32 ? kKeys : kFeatures) + kBoxColumns - 1) / kBoxColumns;
+  static constexpr int kValueBoxBytes = (kIsTf32 ? kFeatures : kKeys) * 128;
+  static constexpr int kQueryBytes = kDepthBoxes * kQueryBoxBytes, kKeyBytes = kDepthBoxes * kKeyBoxBytes;
+  static constexpr int kValueBytes = kValueBoxes * kValueBoxBytes, kStageBytes = kKeyBytes + kValueBytes;
+  static constexpr int kResultBoxes = (kFeatures * sizeof(Result) + 127) / 128;
+  using ResultTile = Tile<Result, 64, kResultBoxes * 128 / sizeof(Result)>;
+
+  // Shared memory starts with each warpgroup's queries, which its result overwrites.
+  static constexpr int kGroupBytes = kQueryBytes > ResultTile::kBytes ? kQueryBytes : ResultTile::kBytes;
+  static constexpr int kStagesAt = kGroups * kGroupBytes, kBarriersAt = kStagesAt + kStages * kStageBytes;
+  static_assert(kBarriersAt + 8 * (1 + 3 * kStages) <= Config::kSharedBytes);
+
+  // Of each 8 columns, wgmma gives a thread one pair in each of two rows, which are 8 apart.
+  using Scores = float[kKeys / 2];
+  using Sums = float[kFeatures / 2];
+  static __forceinline__ int row_of(int i) { return i / 2 % 2; }
+
+  struct Row {
+    Place place;
+    float largest, total;  // The total is of this thread's columns only.
+  };
+
+ public:
+  // Blocks that are neighbours read the same keys.
+  __forceinline__ Attention(char* shared, const Tensors& tensors, const Sizes& sizes)
+      : shared_(shared), base_(u32(__cvta_generic_to_shared(shared))), tensors_(tensors), sizes_(sizes) {
+    const u32 tiles = (u32(sizes.queries) + kGroups * 64 - 1) / (kGroups * 64), tile = blockIdx.x / kChunks;
+    first_ = {int(tile / tiles / sizes.heads), int(tile / tiles % sizes.heads), int(tile % tiles * kGroups * 64)};
+    key_head_ = u32(first_.head) / sizes.heads_per_group;
+  }
+
+  __forceinline__ void run(const Score& score) const {
+    if (threadIdx.x == 0) set_up();
+    __syncthreads();
+    let_next_kernel_start();
+    // The shuffle tells the compiler that a warp's threads agree.
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), group = warp / 4;
+    if (group >= busy_groups()) return;
+    const bool has_queries = first_.query + warp * 16 < sizes_.queries;
+
+    Row rows[2];
+    Sums sums = {};
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      // Queries past the end are not stored, but must not read past the score's operands.
+      const int query = min(first_.query + warp * 16 + i * 8 + lane() / 4, sizes_.queries - 1);
+      rows[i] = {{first_.batch, first_.head, query}, minus_infinity(), 0};
+    }
+    wait_for_earlier_kernels();
+    if (threadIdx.x == 0) load_first_operands();
+    if (const int key = lane() % 4 * kKeys / 4; key < sizes_.keys) {
+      score.prefetch(rows[0].place, key), score.prefetch(rows[1].place, key);
+    }
+    queries_arrived().wait(0);
+
+    Ring<kStages> stage, refilled;
+#pragma unroll 1
+    for (int key = 0; key < sizes_.keys; key += kKeys, stage.advance()) {
+      if (const int next = key + (kStages - 1) * kKeys; key > 0 && next < sizes_.keys) {
+        if (threadIdx.x == 0) stage_free()[refilled.index].wait(refilled.lap), load_stage(refilled.index, next);
+        __syncwarp();
+        refilled.advance();
+      }
+      Scores scores;
+      multiply_keys(scores, group, stage);
+      if (has_queries) {
+        if (key + kKeys <= sizes_.keys) {
+          apply<false>(score, scores, rows, key);
+        } else {
+          apply<true>(score, scores, rows, key);
+        }
+        weigh(scores, rows, sums);
+      }
+      multiply_values(sums, scores, stage);
+      if (lane() == 0) stage_free()[stage.index].arrive();
+    }
+    store_result(sums, rows, warp);
+  }
+
+ private:
+  static __forceinline__ int lane() { return threadIdx.x % 32; }
+  static __forceinline__ float minus_infinity() { return same_bits<float>(0xFF800000); }
+  // A wide head's features are shared among blocks, each of which computes the scores.
+  static __forceinline__ int first_feature() { return blockIdx.x % kChunks * kFeatures; }
+  __forceinline__ int busy_groups() const { return min(kGroups, (sizes_.queries - first_.query + 63) / 64); }
+
+  __forceinline__ Barrier queries_arrived() const { return {base_ + kBarriersAt}; }
+  __forceinline__ Barrier keys_arrived() const { return queries_arrived()[1]; }
+  __forceinline__ Barrier values_arrived() const { return keys_arrived()[kStages]; }
+  __forceinline__ Barrier stage_free() const { return values_arrived()[kStages]; }
+
+  __forceinline__ void set_up() const {
+    queries_arrived().init(1);
+    for (int i = 0; i < kStages; ++i) {
+      keys_arrived()[i].init(1), values_arrived()[i].init(1), stage_free()[i].init(4 * busy_groups());
+    }
+    publish_barriers();
+    prefetch(tensors_.queries), prefetch(tensors_.keys), prefetch(tensors_.values), prefetch(tensors_.result);
+  }
+
+  __forceinline__ void load_first_operands() const {
+    queries_arrived().arrive_expecting(busy_groups() * kQueryBytes);
+    for (int group = 0; group < busy_groups(); ++group) {
+      for (int box = 0; box < kDepthBoxes; ++box) {
+        load_box(base_ + group * kGroupBytes + box * kQueryBoxBytes, tensors_.queries, box * kBoxColumns,
+                 first_.query + group * 64, first_.head, first_.batch, queries_arrived());
+      }
+    }
+    for (int stage = 0; stage < kStages && stage * kKeys < sizes_.keys; ++stage) load_stage(stage, stage * kKeys);
+  }
+
+  __forceinline__ void load_stage(int stage, int key) const {
+    const u32 buffer = base_ + kStagesAt + stage * kStageBytes;
+    keys_arrived()[stage].arrive_expecting(kKeyBytes);
+    for (int box = 0; box < kDepthBoxes; ++box) {
+      load_box(buffer + box * kKeyBoxBytes, tensors_.keys, box * kBoxColumns, key, key_head_, first_.batch,
+               keys_arrived()[stage]);
+    }
+    values_arrived()[stage].arrive_expecting(kValueBytes);
+    for (int box = 0; box < kValueBoxes; ++box) {
+      load_box(buffer + kKeyBytes + box * kValueBoxBytes, tensors_.values,
+               (kIsTf32 ? key : first_feature()) + box * kBoxColumns, kIsTf32 ? first_feature() : key, key_head_,
+               first_.batch, values_arrived()[stage]);
+    }
+  }
+
+  __forceinline__ void multiply_keys(Scores& scores, int group, Ring<kStages> stage) const {
+    const u64 queries = matrix_descriptor<128>(base_ + group * kGroupBytes);
+    const u64 keys = matrix_descriptor<128>(base_ + kStagesAt + stage.index * kStageBytes);
+    keys_arrived()[stage.index].wait(stage.lap);
+    begin_multiplies();
+#pragma unroll
+    for (int byte = 0; byte < kDepthBytes; byte += 32) {
+      Config::multiply_keys(scores, queries + (byte / 128 * kQueryBoxBytes + byte % 128) / 16,
+                            keys + (byte / 128 * kKeyBoxBytes + byte % 128) / 16, byte);
+    }
+    end_multiplies();
+    wait_for_multiplies<0>();
+#pragma unroll
+    for (float& each : scores) pin(each);
+  }
+
+  template <bool IsRagged>
+  __forceinline__ void apply(const Score& score, Scores& scores, const Row (&rows)[2], int first_key) const {
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) {
+      const int pair = first_key + lane() % 4 * 2 + i / 4 * 8;
+      scores[i] = score(scores[i], rows[row_of(i)].place, IsRagged ? min(pair, (sizes_.keys - 1) & ~1) : pair, i % 2);
+      if (IsRagged && pair + i % 2 >= sizes_.keys) scores[i] = minus_infinity();
+    }
+  }
+
+  // Turns scores into weights, relative to the largest so far. The subtraction is fused with no
+  // multiplication, so that a row which a huge finite number masks wholly has equal weights, and no NaN.
+  static __forceinline__ void weigh(Scores& scores, Row (&rows)[2], Sums& sums) {
+    float origin[2], shrink[2];
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float even = rows[row].largest, odd = even;
+#pragma unroll
+      for (int i = 2 * row; i < kKeys / 2; i += 4) even = fmaxf(even, scores[i]), odd = fmaxf(odd, scores[i + 1]);
+      float largest = fmaxf(even, odd);
+      largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 1));
+      largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 2));
+      origin[row] = largest == minus_infinity() ? 0 : largest;
+      shrink[row] = exponential(rows[row].largest - origin[row]);
+      rows[row].largest = largest;
+      rows[row].total *= shrink[row];
+    }
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) {
+      scores[i] = exponential(__fsub_rn(scores[i], origin[row_of(i)]));
+      rows[row_of(i)].total += scores[i];
+    }
+#pragma unroll
+    for (int i = 0; i < kFeatures / 2; ++i) sums[i] *= shrink[row_of(i)];
+  }
+
+  static __forceinline__ float exponential(float x) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.4426950409f));
+    return x;
+  }
+
+  // In 16 bits the weights lie just as wgmma wants its left operand. In TF32 it takes a pair's members to be 4 columns
+  // apart, so the values were stored in that order.
+  static __forceinline__ u32 operand_word(const Scores& weights, int i) {
+    if constexpr (kIsTf32) {
+      u32 word;
+      asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(weights[i / 4 * 4 + i % 2 * 2 + i / 2 % 2]));
+      return word;
+    } else {
+      const float pair[] = {weights[2 * i], weights[2 * i + 1]};
+      Vector<Element, 2> packed;
+      store_vector(packed.lanes, pair);
+      return packed.packed[0];
+    }
+  }
+
+  __forceinline__ void multiply_values(Sums& sums, const Scores& weights, Ring<kStages> stage) const {
+    int words[kKeys / kStepKeys][4];
+#pragma unroll
+    for (int i = 0; i < kKeys / kStepKeys * 4; ++i) pin(words[i / 4][i % 4] = operand_word(weights, i));
+#pragma unroll
+    for (float& sum : sums) pin(sum);
+    const u32 values = base_ + kStagesAt + stage.index * kStageBytes + kKeyBytes;
+    values_arrived()[stage.index].wait(stage.lap);
+    begin_multiplies();
+#pragma unroll
+    for (int step = 0; step < kKeys / kStepKeys; ++step) {
+      const u64 descriptor = kIsTf32 ? matrix_descriptor<128>(values) + (step / 4 * kValueBoxBytes + step % 4 * 32) / 16
+                                     : transposed_descriptor<kValueBoxBytes>(values) + step * kStepKeys * 128 / 16;
+      Config::multiply_values(sums, words[step], descriptor, 1);
+    }
+    end_multiplies();
+    wait_for_multiplies<0>();
+#pragma unroll
+    for (float& sum : sums) pin(sum);
+  }
+
+  __forceinline__ void store_result(const Sums& sums, const Row (&rows)[2], int warp) const {
+    const int group = warp / 4;
+    synchronize_warpgroup(group);  // None of its warps reads the queries any more.
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float total = rows[row].total;
+      total += __shfl_xor_sync(~0u, total, 1);
+      total += __shfl_xor_sync(~0u, total, 2);
+      const bool gives_zeros = sizes_.keys == 0 || (Score::kZerosForNan && !(total > 0));
+      const float scale = __fdividef(1, total);
+#pragma unroll
+      for (int i = 2 * row; i < kFeatures / 2; i += 4) {
+        const float pair[] = {gives_zeros ? 0 : sums[i] * scale, gives_zeros ? 0 : sums[i + 1] * scale};
+        store_vector(ResultTile::at(shared_ + group * kGroupBytes, warp % 4 * 16 + row * 8 + lane() / 4, i / 16,
+                                    i / 4 % 4 * 8 + lane() % 4 * 2),
+                     pair);
+      }
+    }
+    show_to_copy_engine();
+    synchronize_warpgroup(group);
+    if (threadIdx.x % 128 != 0) return;
+    for (int box = 0; box < kResultBoxes; ++box) {
+      store_box(tensors_.result, first_feature() + box * ResultTile::kBoxColumns, first_.query + group * 64,
+                first_.head, first_.batch, base_ + group * kGroupBytes + box * ResultTile::kBoxBytes);
+    }
+    wait_for_stores();
+  }
+
+  char* const shared_;
+  const u32 base_;
+  const Tensors& tensors_;
+  const Sizes& sizes_;
+  Place first_;
+  int key_head_;
+};
+
+__forceinline__ void prefetch_line(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
