@@ -63,6 +63,8 @@ class Backend {
 
   // Bytes that the rows of channels-last tensors are aligned and padded to.
   virtual int row_alignment() const = 0;
+  // Up to this length, loops compute each of loop::row_reductions once for a row.
+  virtual int64_t longest_reduced_row() const { return 0; }
 
   // If not, the anchor's decomposition runs as loops.
   virtual bool has_tactic_for(const Product& product) const = 0;

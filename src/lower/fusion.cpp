@@ -21,7 +21,11 @@ constexpr int kMostRegroupings = 3;
 struct Demand {
   bool is_result = false;  // Then it is stored, and the rest does not matter.
   int kernel = 0;
-  int indexing = 0;  // Readers with the same number read it at the same index, in the same kernel.
+  // Readers with the same number read it at the same index, in the same kernel. Its negative is that index with 0 on
+  // the row's axis, where the row's statistics are read.
+  int indexing = 0;
+  std::optional<int> row_axis;  // Which the kernel's innermost loop alone indexes, if it can reduce that
+  Dim row_length;
   int depth = 0;
   int regroupings = 0;      // Between the value and its kernel's result
   bool repeated = false;    // An element is read more than once.
@@ -48,14 +52,33 @@ bool widens_product(Value value) {
          size_of(value->inputs[0]->type) < size_of(value->type);
 }
 
+bool reduces_row(Value value, const Demand& demand) {
+  const auto* reduce = value->as<graph::Reduce>();
+  return reduce != nullptr && demand.row_axis && reduce->axes == std::vector{*demand.row_axis} &&
+         value->inputs[0]->shape[*demand.row_axis] == demand.row_length;
+}
+
+// Where a Permute or a Reshape takes one of its axes from, if that stays whole.
+std::optional<int> source_axis(Value view, int axis) {
+  if (const auto* permute = view->as<graph::Permute>()) return permute->order[axis];
+  if (!view->is<graph::Reshape>()) return std::nullopt;
+  const auto elements_after = [](const Shape& shape, int i) { return element_count(std::span(shape).subspan(i + 1)); };
+  const Shape& source = view->inputs[0]->shape;
+  for (int i = 0; i < std::ssize(source); ++i) {
+    if (source[i] == view->shape[axis] && elements_after(source, i) == elements_after(view->shape, axis)) return i;
+  }
+  return std::nullopt;
+}
+
 bool must_store(Value value, const Demand& demand, int kernel_nodes) {
   if (value->is<graph::Broadcast, graph::Window, graph::Sizes, graph::Iota>()) return false;
   if (demand.depth > kMostDepth || kernel_nodes > kMostNodes) return true;
   if (demand.regroupings >= kMostRegroupings && regroups(value)) return true;
   if (is_view(value) || value->is<graph::Pad>()) return false;
   if (!demand.apart && !demand.multiplied && is_widened_level(value)) return false;
-  return demand.repeated || demand.apart ||
-         (demand.nested && (reduces(value) || widens_product(value) || value->is<graph::Concat>()));
+  if (demand.repeated || demand.apart) return true;
+  if (demand.indexing < 0 && reduces_row(value, demand)) return false;
+  return demand.nested && (reduces(value) || widens_product(value) || value->is<graph::Concat>());
 }
 
 std::optional<std::vector<Value>> kernel_inputs(const FusionRules& rules, Value value) {
@@ -72,19 +95,34 @@ class Planner {
   bool visit(Value value) {
     Demand demand = demands_[value];
     if (const std::optional<std::vector<Value>> inputs = kernel_inputs(rules_, value)) {
-      for (const Value input : *inputs) read(input, new_kernel());
+      for (const Value input : *inputs) read(input, new_kernel(input));
       return true;
     }
     const bool stored = demand.is_result || must_store(value, demand, ++kernel_nodes_[demand.kernel]);
-    if (stored) demand = new_kernel();
+    if (stored) demand = new_kernel(value);
     for (const Value input : value->inputs) read(input, passed_on(value, input, demand));
     return stored;
   }
 
  private:
-  Demand new_kernel() {
+  Demand new_kernel(Value result) {
     kernel_nodes_.push_back(0);
-    return {.kernel = static_cast<int>(kernel_nodes_.size()) - 1, .indexing = ++last_indexing_};
+    const std::optional<int> axis = rules_.row_axis ? rules_.row_axis(result) : std::nullopt;
+    return {.kernel = static_cast<int>(kernel_nodes_.size()) - 1,
+            .indexing = ++last_indexing_,
+            .row_axis = axis,
+            .row_length = axis ? result->shape[*axis] : 0};
+  }
+
+  // Whether it has one element for each of the reader's rows, and follows closely from a reduction of them.
+  bool is_statistic(Value value, Value reader, const Demand& demand, int depth = 0) const {
+    constexpr int kMostSteps = 8;
+    if (!demand.row_axis || rules_.is_available(value) || depth > kMostSteps) return false;
+    Shape rows = reader->shape;
+    rows[*demand.row_axis] = 1;
+    const auto leads_there = [&](Value input) { return is_statistic(input, reader, demand, depth + 1); };
+    return value->shape == rows &&
+           (reduces_row(value, demand) || (value->is<graph::Map>() && std::ranges::any_of(value->inputs, leads_there)));
   }
 
   Demand passed_on(Value reader, Value input, Demand demand) {
@@ -92,6 +130,14 @@ class Planner {
     demand.apart |= !rules_.across_nodes && input->origins != reader->origins;
     const bool gathered = reader->is<graph::Gather>() && input == reader->inputs[0];
     if (reader->is<graph::Map, graph::Gather>() && !gathered && input->shape == reader->shape) return demand;
+    const bool is_of_rows = demand.indexing < 0;
+    if (is_of_rows ? reduces_row(reader, demand)
+                   : reader->is<graph::Map, graph::Broadcast>() && is_statistic(input, reader, demand)) {
+      demand.indexing = -demand.indexing;
+      demand.nested = true;
+      return demand;
+    }
+    demand.row_axis = demand.row_axis && !is_of_rows ? source_axis(reader, *demand.row_axis) : std::nullopt;
     demand.indexing = ++last_indexing_;
     demand.regroupings += regroups(reader) ? 1 : 0;
     demand.repeated |=

@@ -17,6 +17,8 @@ struct FusionRules {
   std::function<std::optional<std::vector<graph::Value>>(graph::Value)> kernel_inputs;
   // If not, only what came from one node of the model shares a kernel.
   bool across_nodes = true;
+  // The innermost axis of the kernel that would store a value, if it can reduce such a row once for all its elements.
+  std::function<std::optional<int>(graph::Value)> row_axis;
 };
 
 // Whether the value is an 8-bit one, cast, shifted and scaled by constants. That is done again at each read: it costs
@@ -24,7 +26,8 @@ struct FusionRules {
 bool is_widened_level(graph::Value value);
 
 // The values that must be stored on the way to `results`, each after those it depends on. It lists the results too,
-// but none that is available. A value is computed in place only if that costs each element once.
+// but none that is available. A value is computed in place only if that costs each element once, or if it
+// is a statistic of its kernel's row.
 std::vector<graph::Value> values_to_store(std::span<const graph::Value> results, const FusionRules& rules);
 
 }  // namespace trivet::lower

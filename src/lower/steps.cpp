@@ -78,7 +78,18 @@ FusionRules Steps::fusion_rules() const {
                            is_plugin_result(value) || is_tuned_pool(value);
     return is_kernel ? std::optional(value->inputs) : std::nullopt;
   };
-  return {[this](Value value) { return value->constant || stored_.contains(value); }, kernel_inputs, optimizes_};
+  const auto is_available = [this](Value value) { return value->constant || stored_.contains(value); };
+  const auto row_axis = [this](Value value) {
+    const bool is_output = outputs_.contains(value) && graph_.current_scope == 0;
+    return reducible_axis(value, is_output ? Layout::row_major(value->rank()) : layout_of(value));
+  };
+  return {is_available, kernel_inputs, optimizes_, row_axis};
+}
+
+std::optional<int> Steps::reducible_axis(Value value, const Layout& layout) const {
+  if (!optimizes_ || layout.order.empty()) return std::nullopt;
+  const int64_t longest = value->shape[layout.order.back()].range().max;
+  return longest > 1 && longest <= backend_.longest_reduced_row() ? std::optional(layout.order.back()) : std::nullopt;
 }
 
 void Steps::compute(Value value) {
@@ -268,12 +279,16 @@ std::optional<View> Steps::find_view(Value value) {
   return view.offset.uses_variables() ? std::nullopt : std::optional(view);
 }
 
-// Stores whatever the value's own loop should load rather than compute.
+// Stores whatever the value's own loop, in row-major order, should load rather than compute.
 void Steps::store_ingredients(Value value) {
   const bool recipe = value->constant;
   const FusionRules for_recipes{
       [&](Value other) { return other->is<graph::Weight, graph::Literal>() || staged_.contains(other); }};
-  for (const Value ingredient : values_to_store(std::span(&value, 1), recipe ? for_recipes : fusion_rules())) {
+  FusionRules for_steps = fusion_rules();
+  for_steps.row_axis = [&, usual = for_steps.row_axis](Value other) {
+    return other == value ? reducible_axis(value, Layout::row_major(value->rank())) : usual(other);
+  };
+  for (const Value ingredient : values_to_store(std::span(&value, 1), recipe ? for_recipes : for_steps)) {
     if (ingredient == value) continue;
     if (!recipe) {
       compute(ingredient);

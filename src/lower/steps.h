@@ -61,6 +61,7 @@ class Steps final : public StepBuilder {
   View add_port(plan::BufferKind kind, const std::string& name, graph::Value value, std::vector<plan::BufferId>& ports);
   View allocate(plan::BufferKind kind, graph::Value value, const Layout& layout);
   Layout layout_of(graph::Value value) const;
+  std::optional<int> reducible_axis(graph::Value value, const Layout& layout) const;
 
   std::optional<View> find_for_step(graph::Value value);
   std::optional<View> find_for_recipe(graph::Value value);

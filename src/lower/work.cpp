@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "loop/row_reductions.h"
 
 namespace trivet::lower {
 namespace {
@@ -60,8 +61,10 @@ plan::Work work_of(const plan::LoopCall& call, std::span<const plan::Buffer> buf
   Shape turns(program.extents.begin(), program.extents.begin() + program.rank);
   Tally operations;
   std::vector<Tally> accesses(call.operands.size());
-  for (const loop::Node& node : program.nodes) {
-    if (node.op == loop::Op::Loop) turns.push_back(program.extents[node.integer]);
+  const std::set<loop::ValueId> once_for_a_row = row_reductions(program);
+  for (loop::ValueId id = 0; id < std::ssize(program.nodes); ++id) {
+    const loop::Node& node = program.nodes[id];
+    if (node.op == loop::Op::Loop) turns.push_back(once_for_a_row.contains(id) ? 1 : program.extents[node.integer]);
     if (node.op == loop::Op::Load) accesses[node.integer].add(turns);
     if (is_arithmetic(node)) operations.add(turns);
     if (node.op == loop::Op::Reduce) turns.pop_back();

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -41,6 +42,7 @@ inline float maximum(float a, float b) { return a != a || a > b ? a : b; }
 inline float minimum(float a, float b) { return a != a || a < b ? a : b; }
 inline void wait_for_earlier_kernels() {}
 inline void let_next_kernel_start() {}
+inline void prefetch_to_cache(const void* /*address*/) {}
 
 inline std::barrier<>* team_barrier;
 
@@ -50,6 +52,16 @@ T from_teammate(T value, int distance) {
   values[threadIdx.x / Spacing % Size] = value;
   team_barrier->arrive_and_wait();
   value = values[(threadIdx.x / Spacing ^ distance) % Size];
+  team_barrier->arrive_and_wait();
+  return value;
+}
+
+template <int Size, class T, class Fold>
+T across_team(T value, Fold fold) {
+  static T values[Size];
+  values[threadIdx.x % Size] = value;
+  team_barrier->arrive_and_wait();
+  value = std::accumulate(values + 1, values + Size, values[0], fold);
   team_barrier->arrive_and_wait();
   return value;
 }

@@ -11,6 +11,7 @@
 #include "cuda/tactics/loop_kernel.h"
 #include "loop/builder.h"
 #include "loop/interpreter.h"
+#include "ops/statistics.h"
 #include "passes/passes.h"
 #include "unit/graph_harness.h"
 #include "unit/host_library.h"
@@ -350,6 +351,72 @@ TEST_F(WithNvrtc, GeneratedKernelsMatchTheInterpreterAndCompileForEachArchitectu
   pool_.parallel_for(std::ssize(sources), [&](int64_t i, int) {
     for (const int architecture : {75, 80, 90}) EXPECT_FALSE(nvrtc_->compile(sources[i], architecture).cubin.empty());
   });
+}
+
+Value standardized(Value x, int axis) {
+  const Value centered = subtract(x, ops::mean(x, {axis}));
+  const Value deviation = graph::map(Op::Sqrt, {ops::mean(multiply(centered, centered), {axis})});
+  return divide(centered, deviation);
+}
+
+TEST_F(WithNvrtc, RowsAreReducedInTheKernelThatUsesTheirStatistics) {
+  const auto length = [](Graph& g) { return g.add_symbol("length", {1, 70}, 37); };
+  const struct {
+    const char* why;
+    MakeGraph make;
+    size_t steps = 1;
+  } cases[] = {
+      {"a norm with scales",
+       [](Graph& g) { return multiply(standardized(image(g, {3, 24}), 1), random_weight(g, "w", {1, 24})); }},
+      {"two warps, not full", [](Graph& g) { return softmax(image(g, {2, 45}), 1); }},
+      {"a length that varies", [&](Graph& g) { return softmax(image(g, {2, length(g)}), 1); }},
+      {"one row", [](Graph& g) { return standardized(image(g, {12}), 0); }},
+      {"two in a row, reshaped between",
+       [](Graph& g) { return softmax(reshape(standardized(image(g, {2, 3, 8}), 2), {6, 8}), 1); }},
+      {"an axis that ends up last", [](Graph& g) { return permute(standardized(image(g, {6, 5}), 0), {1, 0}); }},
+      {"not the innermost axis", [](Graph& g) { return softmax(image(g, {6, 6}), 0); }, 4},
+      {"a square, transposed",
+       [](Graph& g) {
+         const Value x = image(g, {6, 6});
+         return subtract(x, permute(ops::mean(x, {1}), {1, 0}));
+       },
+       2},
+      {"rows of another length",
+       [](Graph& g) { return subtract(image(g, {3, 8}), ops::mean(image(g, {3, 6}, "z"), {1})); }, 2},
+      {"too long for registers", [](Graph& g) { return softmax(image(g, {1, cuda::kLongestRow + 1}), 1); }, 4},
+  };
+  const auto schedule_of = [](const plan::LoopCall& call, const plan::Plan& plan) {
+    std::vector<int64_t> symbols(plan.symbols.size());
+    std::ranges::transform(plan.symbols, symbols.begin(), &Symbol::opt);
+    return cuda::choose_schedule(call.program, symbols, kH100);
+  };
+  // The chosen one, and one with several runs.
+  const auto schedules = [&](const plan::LoopCall& call, const plan::Plan& plan) {
+    const cuda::LoopSchedule chosen = schedule_of(call, plan);
+    return std::array{chosen, cuda::LoopSchedule{chosen.lanes, 2, false, (chosen.team * chosen.runs + 1) / 2}};
+  };
+  HostKernels host;
+  std::vector<std::pair<MakeGraph, plan::Plan>> fused;
+  for (const auto& c : cases) {
+    const plan::Plan plan = lower_for_h100(c.make, false);
+    EXPECT_EQ(plan.steps.size(), c.steps) << c.why;
+    EXPECT_LT(relative_error(run_plan(plan), run_plainly(c.make)), 1e-5) << c.why;
+    if (plan.steps.size() > 1) continue;
+    const auto& call = std::get<plan::LoopCall>(plan.steps[0].variants[0].action);
+    ASSERT_GT(schedule_of(call, plan).runs, 0) << c.why;
+    for (const cuda::LoopSchedule& schedule : schedules(call, plan)) host.add(generate_loop_kernel(call, schedule).source);
+    EXPECT_EQ(nvrtc_->compile(generate_loop_kernel(call, schedule_of(call, plan)).source, 75).warnings, "") << c.why;
+    fused.emplace_back(c.make, plan);
+  }
+  host.compile();
+  for (const auto& each : fused) {
+    for (const int schedule : {0, 1}) {
+      const auto run_loop = [&](const plan::LoopCall& call, auto operands, auto symbols) {
+        host.run(call, schedules(call, each.second)[schedule], operands, symbols);
+      };
+      EXPECT_LT(relative_error(run_plan(each.second, run_loop), run_plainly(each.first)), 1e-5);
+    }
+  }
 }
 
 plan::LoopCall call_of(const loop::Program& program) {

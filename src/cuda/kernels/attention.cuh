@@ -6,6 +6,7 @@
 // Score gives the function of each product of a query and a key; see cuda/tactics/attention_source.cpp for both.
 #pragma once
 
+#include "quick_math.cuh"
 #include "tiles.cuh"
 
 struct Sizes {
@@ -210,10 +211,7 @@ class Attention : Config {
     for (int i = 0; i < kFeatures / 2; ++i) sums[i] *= shrink[row_of(i)];
   }
 
-  static __forceinline__ float exponential(float x) {
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.4426950409f));
-    return x;
-  }
+  static __forceinline__ float exponential(float x) { return flushed_power_of_two(x * 1.4426950409f); }
 
   // In 16 bits the weights lie just as wgmma wants its left operand. In TF32 it takes a pair's members to be 4 columns
   // apart, so the values were stored in that order.

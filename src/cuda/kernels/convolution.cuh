@@ -14,6 +14,7 @@
 // Epilogue gives the function of each sum; see cuda/tactics/convolution_source.cpp for both.
 #pragma once
 
+#include "quick_math.cuh"
 #include "tiles.cuh"
 
 // One image and filter. A step of the depth is one tap of one block of channels.

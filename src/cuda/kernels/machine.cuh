@@ -71,3 +71,27 @@ __forceinline__ T from_teammate(T value, int distance) {
   const unsigned first = threadIdx.x % 32 & ~((Size - 1) * Spacing);
   return __shfl_xor_sync(team << first, value, distance * Spacing);
 }
+
+// Folds the values of a team of neighbours: part of a warp, or a whole block. All its members get the same bits.
+// Each Fold has shared memory of its own, so a kernel may use one just once.
+template <int Size, class T, class Fold>
+__forceinline__ T across_team(T value, Fold fold) {
+  constexpr int kInWarp = Size < 32 ? Size : 32;
+#pragma unroll
+  for (int distance = kInWarp / 2; distance > 0; distance /= 2) {
+    const T other = from_teammate<kInWarp, 1>(value, distance);
+    value = fold(value, other);
+  }
+  if constexpr (Size > 32) {
+    __shared__ T parts[Size / 32];
+    if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = parts[0];
+#pragma unroll
+    for (int warp = 1; warp < Size / 32; ++warp) value = fold(value, parts[warp]);
+  }
+  return value;
+}
+
+// Into the L2 cache, which is safe before wait_for_earlier_kernels.
+__forceinline__ void prefetch_to_cache(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }

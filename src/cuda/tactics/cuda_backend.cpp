@@ -29,6 +29,7 @@ class CudaBackend final : public lower::Backend {
   }
 
   int row_alignment() const override { return kRowAlignment; }
+  int64_t longest_reduced_row() const override { return kLongestRow; }
 
   bool has_tactic_for(const lower::Product& product) const override {
     return has_tensor_cores_for(product.anchor, product.terms.front().image->type) && product.groups == 1 &&

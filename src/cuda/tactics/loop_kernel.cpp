@@ -9,6 +9,7 @@
 #include "cuda/tactics/index_source.h"
 #include "cuda/tactics/scalar_source.h"
 #include "loop/builder.h"
+#include "loop/row_reductions.h"
 
 namespace trivet::cuda {
 namespace {
@@ -42,30 +43,38 @@ std::string small_extreme(Op function, const std::string& a, const std::string& 
 }
 
 // Writes each node once for each lane, with the lane's own index worked out here. Lanes that turn out equal share one
-// line, and those that turn out adjacent share one wide access.
+// line, and those that turn out adjacent share one wide access. Where a team has a whole row, a row reduction's
+// turns are the lanes themselves, so what several of them read is loaded once.
 class KernelWriter {
  public:
   KernelWriter(const loop::Program& program, const LoopSchedule& schedule)
       : program_(program),
-        lanes_(schedule.lanes),
+        has_rows_(schedule.runs > 0),
+        width_(schedule.lanes),
+        lanes_(width_ * std::max(schedule.runs, 1)),
         team_(schedule.team),
         spacing_(schedule.spread ? kWarp / schedule.team : 1),
-        shared_loops_(shared_loops(program)),
+        shared_loops_(has_rows_ ? row_reductions(program) : shared_loops(program)),
         is_small_(small_integers(program)),
         extents_(program.extents.begin(), program.extents.begin() + program.rank),
         names_(program.nodes.size()),
         next_variable_(static_cast<int>(program.extents.size())) {
-    if (lanes_ > 1) extents_.back() = floor_div(extents_.back(), lanes_);
+    if (width_ > 1) extents_.back() = floor_div(extents_.back(), width_);
+    if (has_rows_) {
+      row_vectors_ = std::exchange(extents_.back(), min(extents_.back(), 1));
+    }
   }
 
   Dim threads() const { return element_count(extents_) * team_; }
+  int block_threads() const { return team_ > kWarp ? team_ : kThreads; }
   const IndexPrinter& indices() const { return indices_; }
 
   std::string write() {
     (void)indices_.print(threads());  // Threads are numbered in the index type too.
     write_point();
+    if (has_rows_) write_early_loads();
     for (loop::ValueId id = 0; id < std::ssize(program_.nodes); ++id) write_node(id);
-    if (team_ > 1) line("if (member != 0) return;");
+    if (team_ > 1 && !has_rows_) line("if (member != 0) return;");
     for (const loop::Store& store : program_.stores) write_store(store);
 
     std::vector<std::string> parameters;
@@ -78,7 +87,7 @@ class KernelWriter {
     return formatted(
         "#include \"narrow.cuh\"\nusing Index = {};\nusing Unsigned = {};\n"
         "extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
-        wide ? "i64" : "int", wide ? "u64" : "u32", kThreads, plan::kKernelEntry, join(parameters, ", "), body_);
+        wide ? "i64" : "int", wide ? "u64" : "u32", block_threads(), plan::kKernelEntry, join(parameters, ", "), body_);
   }
 
  private:
@@ -97,28 +106,77 @@ class KernelWriter {
 
   void write_point() {
     line("let_next_kernel_start();");
-    line(formatted("Unsigned rest = Unsigned(blockIdx.x) * {} + threadIdx.x;", kThreads));
-    if (team_ > 1) {
+    line(formatted("Unsigned rest = Unsigned(blockIdx.x) * {} + threadIdx.x;", block_threads()));
+    if (team_ > 1 || has_rows_) {
       line(formatted("const Index member = rest / {} % {};", spacing_, team_));
       line(formatted("rest = rest / {0} * {1} + rest % {1};", spacing_ * team_, spacing_));
     }
+    write_columns();
+    if (has_rows_) write_prefetches();
     line("wait_for_earlier_kernels();");
     line(formatted("if (rest >= Unsigned({})) return;", indices_.print(element_count(extents_))));
-    for (int variable = program_.rank - 1; variable > 0; --variable) {
+    const int rank = program_.rank - (has_rows_ ? 1 : 0);
+    for (int variable = rank - 1; variable > 0; --variable) {
       line(formatted("const Index i{0} = rest % Unsigned({1}); rest /= Unsigned({1});", variable,
                      indices_.print(extents_[variable])));
     }
-    if (program_.rank > 0) line("const Index i0 = rest;");
+    if (rank > 0) line("const Index i0 = rest;");
+  }
+
+  // The innermost variable of each lane. Runs past the end of a row repeat its last one.
+  void write_columns() {
+    if (program_.rank == 0) return;
+    std::vector<Dim>& columns = bound_[program_.rank - 1];
+    for (int run = 0; run < lanes_ / width_; ++run) {
+      const int variable = has_rows_ ? next_variable_++ : program_.rank - 1;
+      if (has_rows_) {
+        line(formatted("const Index i{} = minimum(Index(member + {}), Index({} - 1));", variable, run * team_,
+                       indices_.print(row_vectors_)));
+      }
+      const Dim first = Dim::variable(variable, has_rows_ ? row_vectors_ : extents_.back()) * width_;
+      for (int lane = 0; lane < width_; ++lane) columns.push_back(first + lane);
+    }
+    if (!has_rows_) return;
+    for (const loop::ValueId loop : shared_loops_) bound_[static_cast<int>(program_.nodes[loop].integer)] = columns;
+  }
+
+  std::string is_in_row(int lane) {
+    const int first = lane / width_ * team_;
+    if (!has_rows_ || provably_at_most(first + team_, row_vectors_)) return "true";
+    return define("bool", formatted("member + {} < {}", first, indices_.print(row_vectors_)));
+  }
+
+  // Whether the load's place follows from the column, and these variables of the point.
+  bool is_plain_load(const loop::Node& node, int point_variables) const {
+    for (int variable = point_variables; variable < std::ssize(program_.extents); ++variable) {
+      if (node.index.uses_variable(variable) && !bound_.contains(variable)) return false;
+    }
+    return node.op == Op::Load && node.bounds.empty();
+  }
+
+  // What all rows read, such as a norm's scales, is seldom in the cache.
+  void write_prefetches() {
+    for (const loop::Node& node : program_.nodes) {
+      for (int lane = 0; is_plain_load(node, 0) && node.index.uses_variables() && lane < lanes_; lane += width_) {
+        line(formatted("if (blockIdx.x == 0) prefetch_to_cache(operand{} + ({}));", node.integer,
+                       indices_.print(in_lane(node.index, lane))));
+      }
+    }
+  }
+
+  // The compiler moves no load above a reduction, and each trip to memory after one would add to the time.
+  void write_early_loads() {
+    for (const loop::Node& node : program_.nodes) {
+      if (is_plain_load(node, program_.rank)) write_load(node);
+    }
   }
 
   Dim in_lane(const Dim& index, int lane) const {
-    if (lanes_ == 1 || !index.uses_variables()) return index;
-    const int innermost = program_.rank - 1;
+    if ((lanes_ == 1 && !has_rows_) || !index.uses_variables()) return index;
     return rejoin(index.substitute([&](const Atom& atom) -> std::optional<Dim> {
       if (atom.kind != Atom::Kind::Variable) return std::nullopt;
-      if (const auto bound = bound_.find(atom.id); bound != bound_.end()) return bound->second[lane];
-      if (atom.id != innermost) return std::nullopt;
-      return Dim::variable(innermost, extents_.back()) * lanes_ + lane;
+      const auto bound = bound_.find(atom.id);
+      return bound != bound_.end() ? std::optional(bound->second[lane]) : std::nullopt;
     }));
   }
 
@@ -153,31 +211,34 @@ class KernelWriter {
                   }));
   }
 
-  bool is_one_vector(const Dim& index, DType type) const {
-    const Dim first = in_lane(index, 0);
-    for (int lane = 1; lane < lanes_; ++lane) {
-      if (in_lane(index, lane) != first + lane) return false;
+  // Of the run that starts at this lane.
+  bool is_one_vector(const Dim& index, DType type, int start) const {
+    const Dim first = in_lane(index, start);
+    for (int lane = 1; lane < width_; ++lane) {
+      if (in_lane(index, start + lane) != first + lane) return false;
     }
-    return lanes_ > 1 && provably_multiple(first, std::min(lanes_, plan::kBufferAlignment / size_of(type)));
+    return width_ > 1 && provably_multiple(first, std::min(width_, plan::kBufferAlignment / size_of(type)));
   }
 
   std::vector<std::string> write_load(const loop::Node& node) {
-    std::vector<std::string> wanted;
-    wanted.reserve(lanes_);
-    for (int lane = 0; lane < lanes_; ++lane) wanted.push_back(condition(node.bounds, lane));
-    std::string vector;
-    // A vector that is not wanted is zero bytes, which one type does not read as 0.
-    const bool alike = std::ranges::count(wanted, node.type == DType::Float8E8M0 ? "true" : wanted[0]) == lanes_;
-    if (alike && is_one_vector(node.index, node.type)) {
-      vector = define("auto", formatted("Vector<{}, {}>::load(operand{} + ({}), {})", element_type(node.type), lanes_,
-                                        node.integer, indices_.print(in_lane(node.index, 0)), wanted[0]));
-    }
     std::vector<std::string> names;
-    for (int lane = 0; lane < lanes_; ++lane) {
-      const std::string value = vector.empty() ? formatted("{} ? widen(operand{}[{}]) : 0", wanted[lane], node.integer,
-                                                           indices_.print(in_lane(node.index, lane)))
-                                               : formatted("widen({}.lanes[{}])", vector, lane);
-      names.push_back(define(register_type(node.type), value));
+    for (int start = 0; start < lanes_; start += width_) {
+      std::vector<std::string> wanted;
+      wanted.reserve(width_);
+      for (int lane = 0; lane < width_; ++lane) wanted.push_back(condition(node.bounds, start + lane));
+      std::string vector;
+      // A vector that is not wanted is zero bytes, which one type does not read as 0.
+      const bool alike = std::ranges::count(wanted, node.type == DType::Float8E8M0 ? "true" : wanted[0]) == width_;
+      if (alike && is_one_vector(node.index, node.type, start)) {
+        vector = define("auto", formatted("Vector<{}, {}>::load(operand{} + ({}), {})", element_type(node.type), width_,
+                                          node.integer, indices_.print(in_lane(node.index, start)), wanted[0]));
+      }
+      for (int lane = 0; lane < width_; ++lane) {
+        const std::string value = vector.empty() ? formatted("{} ? widen(operand{}[{}]) : 0", wanted[lane], node.integer,
+                                                             indices_.print(in_lane(node.index, start + lane)))
+                                                 : formatted("widen({}.lanes[{}])", vector, lane);
+        names.push_back(define(register_type(node.type), value));
+      }
     }
     return names;
   }
@@ -187,14 +248,35 @@ class KernelWriter {
     const auto place = [&](int lane) {
       return formatted("operand{} + ({})", store.operand, indices_.print(in_lane(store.index, lane)));
     };
-    if (is_one_vector(store.index, type)) {
-      const auto [function, value] = vector_store(program_, store, lanes_);
-      line(formatted("{{ const {} values[] = {{{}}}; {}({}, values); }}", register_type(program_.nodes[value].type),
-                     join(names_[value], ", "), function, place(0)));
-      return;
+    for (int start = 0; start < lanes_; start += width_) {
+      const std::string guard = has_rows_ ? formatted("if ({}) ", is_in_row(start)) : "";
+      if (is_one_vector(store.index, type, start)) {
+        const auto [function, value] = vector_store(program_, store, width_);
+        line(formatted("{}{{ const {} values[] = {{{}}}; {}({}, values); }}", guard,
+                       register_type(program_.nodes[value].type),
+                       join(std::span(names_[value]).subspan(start, width_), ", "), function, place(start)));
+        continue;
+      }
+      for (int lane = start; lane < start + width_; ++lane) {
+        line(formatted("{}store(*({}), {});", guard, place(lane), names_[store.value][lane]));
+      }
     }
-    for (int lane = 0; lane < lanes_; ++lane)
-      line(formatted("store(*({}), {});", place(lane), names_[store.value][lane]));
+  }
+
+  std::vector<std::string> reduce_row(const loop::Node& reduce) {
+    const loop::Node function{.op = static_cast<Op>(reduce.integer), .type = reduce.type};
+    const auto fold = [&](const std::string& a, const std::string& b) {
+      return scalar_expression(function, reduce.type, std::array{a, b});
+    };
+    const std::string_view type = register_type(reduce.type);
+    std::string total = define(type, identity_literal(function.op, reduce.type));
+    for (int lane = 0; lane < lanes_; ++lane) {
+      total = define(type, formatted("{} ? {} : {}", is_in_row(lane), fold(total, names_[reduce.args[0]][lane]), total));
+    }
+    total = define(type, formatted("across_team<{0}>({1}, []({2} a, {2} b) -> {2} {{ return {3}; }})", team_, total,
+                                   type, fold("a", "b")));
+    std::vector<std::string> names(lanes_, total);
+    return names;
   }
 
   // A running FP32 sum stops growing once it dwarfs its terms, so a long one is emptied into an FP64 one now and then.
@@ -240,12 +322,12 @@ class KernelWriter {
     const std::span<const std::string> long_sums = is_long_sum(reduce) ? totals : std::span<const std::string>();
     for (const std::string& total : long_sums) {
       line(formatted("if (Unsigned(i{0}) / {1} % 256 == 255) earlier_{2} += {2}, {2} = 0;",
-                     program_.nodes[reduce.args[1]].integer, team_, total));
+                     program_.nodes[reduce.args[1]].integer, has_rows_ ? 1 : team_, total));
     }
     scopes_.pop_back();
     line("}");
     for (const std::string& total : long_sums) line(formatted("{0} = float(earlier_{0} + {0});", total));
-    for (int distance = team_ / 2; scopes_.size() == 1 && distance > 0; distance /= 2) {
+    for (int distance = team_ / 2; !has_rows_ && scopes_.size() == 1 && distance > 0; distance /= 2) {
       for (const std::string& total : totals) {
         accumulate(total, formatted("from_teammate<{}, {}>({}, {})", team_, spacing_, total, distance));
       }
@@ -269,10 +351,11 @@ class KernelWriter {
 
   void write_node(loop::ValueId id) {
     const loop::Node& node = program_.nodes[id];
+    const auto is_of_row = [&](loop::ValueId loop) { return has_rows_ && shared_loops_.contains(loop); };
     if (node.op == Op::Loop) {
-      open_loop(id);
+      if (!is_of_row(id)) open_loop(id);
     } else if (node.op == Op::Reduce) {
-      names_[id] = close_loop(id);
+      names_[id] = is_of_row(node.args[1]) ? reduce_row(node) : close_loop(id);
     } else if (node.op == Op::Bind) {
       write_bind(node);
     } else if (node.op == Op::Load) {
@@ -285,12 +368,14 @@ class KernelWriter {
   }
 
   const loop::Program& program_;
-  int lanes_, team_, spacing_;
+  bool has_rows_;
+  int width_, lanes_, team_, spacing_;  // A thread's lanes are runs of `width_` neighbours.
+  Dim row_vectors_;
   std::set<loop::ValueId> shared_loops_;
   std::vector<bool> is_small_;
   Shape extents_;                                // Of the threads' loops
   std::vector<std::vector<std::string>> names_;  // By node and lane
-  std::map<int, std::vector<Dim>> bound_;        // What each Bind's variable is in each lane
+  std::map<int, std::vector<Dim>> bound_;        // What the variables that differ by lane are in each
   std::vector<std::map<std::string, std::string>> scopes_{1};
   IndexPrinter indices_;
   std::string body_;
@@ -302,7 +387,8 @@ class KernelWriter {
 
 LoopKernel generate_loop_kernel(const plan::LoopCall& call, const LoopSchedule& schedule) {
   KernelWriter writer(call.program, schedule);
-  LoopKernel kernel{writer.write(), {.blocks = ceil_div(writer.threads(), kThreads), .threads = kThreads}};
+  const int threads = writer.block_threads();
+  LoopKernel kernel{writer.write(), {.blocks = ceil_div(writer.threads(), threads), .threads = threads}};
   for (const plan::BufferId buffer : call.operands) kernel.call.arguments.emplace_back(plan::Address{buffer, 0});
   for (const auto& symbol : writer.indices().symbols()) kernel.call.arguments.emplace_back(plan::Int64{symbol.second});
   return kernel;

@@ -1,7 +1,10 @@
 #include "cuda/tactics/loop_schedule.h"
 
 #include <algorithm>
+#include <bit>
 #include <optional>
+
+#include "loop/row_reductions.h"
 
 namespace trivet::cuda {
 namespace {
@@ -31,6 +34,20 @@ bool reduces_along_memory(const loop::Program& program) {
   });
 }
 
+// As many threads as the GPU holds at once, since each waits for memory just once.
+LoopSchedule schedule_for_rows(const loop::Program& program, int64_t points, int most_lanes, int multiprocessors) {
+  constexpr int64_t kMostTeam = 512, kUsualMostRuns = 4;
+  const Dim& length = program.extents[program.rank - 1];
+  int lanes = std::min(most_lanes, 8);
+  while (!provably_multiple(length, lanes)) lanes /= 2;
+  const int64_t vectors = length.range().max / lanes;
+  const int64_t runs = std::clamp<int64_t>(points / lanes / (1024L * multiprocessors) + 1, 1, kUsualMostRuns);
+  const Dim least = std::clamp<int64_t>(ceil_div(vectors, runs).value(), 1, kMostTeam);
+  const auto team = static_cast<int>(least.value() > kWarp ? round_up(least, kWarp).value()
+                                                           : std::bit_ceil(static_cast<uint64_t>(least.value())));
+  return {.lanes = lanes, .team = team, .runs = static_cast<int>(std::max<int64_t>(ceil_div(vectors, team).value(), 1))};
+}
+
 }  // namespace
 
 std::set<loop::ValueId> shared_loops(const loop::Program& program) {
@@ -54,13 +71,16 @@ std::set<loop::ValueId> shared_loops(const loop::Program& program) {
 LoopSchedule choose_schedule(const loop::Program& program, std::span<const int64_t> symbols,
                              const plan::Target& target) {
   const int64_t points = element_count(std::span(program.extents).first(program.rank)).evaluate(symbols);
+  const int most_lanes = plan::kBufferAlignment / size_of(program.operands[program.stores[0].operand]);
+  if (!row_reductions(program).empty() && program.extents[program.rank - 1].range().max <= kLongestRow) {
+    return schedule_for_rows(program, points, most_lanes, target.multiprocessors);
+  }
   const int64_t turns = shortest_shared_loop(program, symbols);
   int most_team = 1;
   while (most_team < kWarp && 8 * most_team <= turns) most_team *= 2;
 
   // Wide accesses first, as long as every multiprocessor still has a few warps; then teams, to fill them.
   LoopSchedule schedule{.spread = !reduces_along_memory(program)};
-  const int most_lanes = plan::kBufferAlignment / size_of(program.operands[program.stores[0].operand]);
   while (program.rank > 0 && schedule.lanes < most_lanes &&
          provably_multiple(program.extents[program.rank - 1], int64_t{2} * schedule.lanes) &&
          points / (int64_t{2} * schedule.lanes) >= 128 * target.multiprocessors / most_team) {

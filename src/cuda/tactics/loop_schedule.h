@@ -9,12 +9,16 @@
 namespace trivet::cuda {
 
 inline constexpr int kWarp = 32;
+inline constexpr int64_t kLongestRow = 8192;  // That a team keeps in its registers
 
 struct LoopSchedule {
   int lanes = 1;  // Neighbouring points of the innermost loop that one thread computes; it divides that loop.
   int team = 1;   // Threads that share each outermost reduction; a power of two up to a warp.
   // Whether a team's members are spread over their warp, which puts neighbouring points on neighbouring threads.
   bool spread = false;
+  // If not 0, a team has a whole row instead, and each member this many runs of `lanes` points. It then shares only
+  // loop::row_reductions, is not spread, and may also be several warps.
+  int runs = 0;
 };
 
 // The one that suits these symbols.

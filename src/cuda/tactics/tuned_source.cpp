@@ -28,6 +28,31 @@ const char* modifiers_for(DType type, LeftOperand left) {
   return left == LeftOperand::InRegisters ? ", 1, 1, 1" : ", 1, 1, 0, 0";
 }
 
+// By node: whether it is a division whose last bit cannot matter, because it lies just before or after a function that
+// is not exactly rounded anyway. One that quantises is exact all the same.
+std::vector<bool> loose_divisions(const loop::Program& program) {
+  using enum loop::Op;
+  const auto is_inexact = [](loop::Op op) { return op == Exp || op == Erf || op == Tanh; };
+  const size_t count = program.nodes.size();
+  std::vector<bool> follows(count), feeds_only_inexact(count, true), is_rounded(count);
+  feeds_only_inexact[program.stores.front().value] = false;
+  for (size_t id = 0; id < count; ++id) {
+    const loop::Node& node = program.nodes[id];
+    follows[id] = is_inexact(node.op);
+    for (const loop::ValueId arg : std::span(node.args).first(arity(node.op))) {
+      if (follows[arg] && node.op != Saturate) follows[id] = true;
+      if (!is_inexact(node.op)) feeds_only_inexact[arg] = false;
+      if (node.op == Saturate || node.op == Round || node.op == Floor || !is_float(node.type)) is_rounded[arg] = true;
+    }
+  }
+  std::vector<bool> loose(count);
+  for (size_t id = 0; id < count; ++id) {
+    const loop::Node& node = program.nodes[id];
+    loose[id] = node.op == Div && node.type == DType::Float32 && !is_rounded[id] && (follows[id] || feeds_only_inexact[id]);
+  }
+  return loose;
+}
+
 }  // namespace
 
 std::string multiply_function(std::string_view name, DType type, int columns, LeftOperand left) {
@@ -60,6 +85,7 @@ std::string constant_members(std::initializer_list<std::pair<const char*, int>> 
 }
 
 std::string scalar_statements(const loop::Program& program, const std::function<std::string(const loop::Node&)>& load) {
+  const std::vector<bool> is_loose = loose_divisions(program);
   std::string text;
   for (size_t id = 0; id < program.nodes.size(); ++id) {
     const loop::Node& node = program.nodes[id];
@@ -69,8 +95,13 @@ std::string scalar_statements(const loop::Program& program, const std::function<
       args.push_back(formatted("v{}", arg));
       argument_type = program.nodes[arg].type;
     }
-    text += formatted("    const {} v{} = {};\n", register_type(node.type), id,
-                      node.op == loop::Op::Load ? load(node) : scalar_expression(node, argument_type, args));
+    const auto expression = [&] {
+      if (node.op == loop::Op::Load) return load(node);
+      if (node.op == loop::Op::Erf && node.type == DType::Float32) return formatted("quick_erf({})", args[0]);
+      if (is_loose[id]) return formatted("quick_quotient({})", join(args, ", "));
+      return scalar_expression(node, argument_type, args);
+    };
+    text += formatted("    const {} v{} = {};\n", register_type(node.type), id, expression());
   }
   return text;
 }
