@@ -23,13 +23,11 @@ import trivet
 from bench.models import seeded_resnet50
 from bench.peers import PEERS, median_gpu_time
 from bench.reference import onnxruntime_session, relative_error
-from bench.workers import Worker, WorkerError
+from bench.workers import Job, Worker, WorkerError, note, race
 from examples.resnet import INPUT, OUTPUT
 
 TRIVET = "trivet"
 TOLERANCE = 1e-2
-
-Job = tuple[str, int]  # A contender and a batch size.
 
 
 @dataclass
@@ -101,10 +99,6 @@ def peer_task(name: str, batch: int) -> Iterator[float | None]:
     yield measure()
 
 
-def note(job: Job, text: str) -> None:
-    print(f"{job[0]}, batch {job[1]}: {text}", file=sys.stderr, flush=True)
-
-
 def build_engines(batches: list[int], folder: Path, timeout: float) -> dict[int, Build]:
     builds = {}
     for batch in batches:
@@ -115,25 +109,6 @@ def build_engines(batches: list[int], folder: Path, timeout: float) -> dict[int,
             except WorkerError as error:
                 note((TRIVET, batch), f"FAILED to build: {error}")
     return builds
-
-
-def race(workers: dict[Job, Worker], timeout: float) -> tuple[dict[Job, Any], dict[Job, float]]:
-    """What each worker yielded when it was ready, and its time. Those that fail are left out."""
-    deadline = time.monotonic() + timeout
-    ready, times = {}, {}
-    for job, worker in workers.items():
-        try:
-            ready[job] = worker.result(deadline - time.monotonic())
-        except WorkerError as error:
-            note(job, f"FAILED to prepare: {error}")
-    for job in ready:
-        workers[job].resume()
-        try:
-            times[job] = workers[job].result(timeout)
-            note(job, f"{times[job]:.3f} ms")
-        except WorkerError as error:
-            note(job, f"FAILED to run: {error}")
-    return ready, times
 
 
 def print_table(

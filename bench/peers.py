@@ -160,7 +160,14 @@ def _as_cuda_graph(model: Callable[[Any], Any], batch: int, dtype: Any) -> Measu
     import torch
 
     images = torch.randn(batch, 3, 224, 224, device="cuda", dtype=dtype).contiguous(memory_format=torch.channels_last)
-    model(images)  # Compiles.
+    return replayed(lambda: model(images))
+
+
+def replayed(run: Callable[[], object]) -> Measure:
+    """Times the replay of a CUDA graph of some PyTorch calls."""
+    import torch
+
+    run()  # Compiles.
     torch.cuda.synchronize()
 
     def measure() -> float:
@@ -168,9 +175,9 @@ def _as_cuda_graph(model: Callable[[Any], Any], batch: int, dtype: Any) -> Measu
         graph = torch.cuda.CUDAGraph()
         with torch.no_grad(), torch.cuda.stream(stream):
             for _ in range(3):
-                model(images)
+                run()
             with torch.cuda.graph(graph, stream=stream):
-                model(images)
+                run()
             return median_gpu_time(graph.replay)
 
     def best_of_two_tunings() -> float:

@@ -4,10 +4,14 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
+
+Job = tuple[str, Any]  # A contender, and a batch size or a model.
 
 
 class WorkerError(Exception):
@@ -52,6 +56,29 @@ class Worker:
         self._process.kill()  # It may not have made its group yet.
         self._process.join()
         self._connection.close()
+
+
+def note(job: Job, text: str) -> None:
+    print(f"{job[0]}, {job[1]}: {text}", file=sys.stderr, flush=True)
+
+
+def race(workers: dict[Job, Worker], timeout: float) -> tuple[dict[Job, Any], dict[Job, float]]:
+    """What each worker yielded when it was ready, and its time. Those that fail are left out."""
+    deadline = time.monotonic() + timeout
+    ready, times = {}, {}
+    for job, worker in workers.items():
+        try:
+            ready[job] = worker.result(deadline - time.monotonic())
+        except WorkerError as error:
+            note(job, f"FAILED to prepare: {error}")
+    for job in ready:
+        workers[job].resume()
+        try:
+            times[job] = workers[job].result(timeout)
+            note(job, f"{times[job]:.3f} ms")
+        except WorkerError as error:
+            note(job, f"FAILED to run: {error}")
+    return ready, times
 
 
 def _serve(connection: Connection, task: Callable[..., Iterator[Any]], arguments: tuple[Any, ...]) -> None:

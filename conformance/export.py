@@ -101,14 +101,14 @@ def vit(weights: str) -> Subject:
     return Subject(model, lambda model, x: [model(**x).logits], inputs, {"pixel_values": {0: "batch"}})
 
 
-def gpt2(weights: str) -> Subject:
-    config = transformers.GPT2Config(n_layer=2, vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=0)
+def gpt2(weights: str, layers: int = 2, vocabulary: int = VOCABULARY) -> Subject:
+    config = transformers.GPT2Config(n_layer=layers, vocab_size=vocabulary, bos_token_id=0, eos_token_id=0)
     model = load(transformers.GPT2LMHeadModel, "openai-community/gpt2", config, weights)
-    layers, heads = range(model.config.n_layer), model.config.n_head
-    past = [f"past_{part}_{layer}" for layer in layers for part in ["key", "value"]]
+    numbers, heads = range(model.config.n_layer), model.config.n_head
+    past = [f"past_{part}_{layer}" for layer in numbers for part in ["key", "value"]]
 
     def call(model: Any, x: Tensors) -> list[torch.Tensor]:
-        cache = transformers.DynamicCache([(x[f"past_key_{layer}"], x[f"past_value_{layer}"]) for layer in layers])
+        cache = transformers.DynamicCache([(x[f"past_key_{layer}"], x[f"past_value_{layer}"]) for layer in numbers])
         result = model(x["input_ids"], attention_mask=x["attention_mask"], past_key_values=cache, use_cache=True)
         return [
             result.logits,
