@@ -53,7 +53,9 @@ def checked_time(model: trivet.Model, inputs: Tensors, expected: list[torch.Tens
     types = {port.name: getattr(torch, port.dtype.name) for port in [*model.inputs, *model.outputs]}
     tensors = {name: tensor.to("cuda", types[name]) for name, tensor in inputs.items()}
     outputs = {port.name: want for port, want in zip(model.outputs, expected, strict=True)}
-    tensors |= {name: torch.full(want.shape, torch.nan, dtype=types[name], device="cuda") for name, want in outputs.items()}
+    tensors |= {
+        name: torch.full(want.shape, torch.nan, dtype=types[name], device="cuda") for name, want in outputs.items()
+    }
     addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
     stream = torch.cuda.current_stream().cuda_stream
     model.enqueue(addresses, {name: tuple(tensor.shape) for name, tensor in inputs.items()}, stream)

@@ -24,6 +24,9 @@ struct Product {
   graph::Value anchor = nullptr;  // The node that it is made from
   std::vector<Term> terms;        // One or two. Their images have one type, and their filters too.
   int64_t groups = 1;
+  // Each line of pixels is a matrix with a filter of its own. The one term's filter is then [N or 1, H or 1, O, C], and
+  // any size may vary.
+  bool is_batched = false;
   Shape shape;                  // [N, H, W, O] of the result; O is constant.
   DType type = DType::Float32;  // Of the result: FP32, FP16, BF16, one that is_narrow_operand, or Int32
 
@@ -40,7 +43,7 @@ struct StoredProduct {
   struct Term {
     View image;
     plan::BufferId filter;
-    Placement filter_placement;  // Of [o, tap down, tap across, c]
+    Placement filter_placement;  // Of [o, tap down, tap across, c], or in a batch of [n, y, o, c]
     std::array<graph::WindowAxis, 2> window;
   };
 
@@ -48,6 +51,7 @@ struct StoredProduct {
   loop::Program epilogue;
   std::vector<View> operands;  // Of the result's shape, with stride 0 where they broadcast
   View result;
+  bool is_batched = false;
 };
 
 // The same work, for one group, as a plain loop over the same buffers: the oracle for a tuned kernel, and its fallback.

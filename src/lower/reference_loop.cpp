@@ -5,7 +5,7 @@
 namespace trivet::lower {
 namespace {
 
-loop::ValueId convolve(CallBuilder& builder, const StoredProduct::Term& term) {
+loop::ValueId convolve(CallBuilder& builder, const StoredProduct::Term& term, bool is_batched) {
   const std::vector<Dim>& point = builder.point();
   const Shape extents{term.window[0].size, term.window[1].size, term.image.shape[3]};
   return builder.reduce(loop::Op::Add, extents, [&](std::span<const Dim> tap) {
@@ -17,8 +17,10 @@ loop::ValueId convolve(CallBuilder& builder, const StoredProduct::Term& term) {
       bounds.push_back({pixel[axis + 1], term.image.shape[axis + 1]});
     }
     const loop::ValueId input = builder.load_from(term.image, pixel, bounds);
-    const loop::ValueId weight = builder.load(builder.operand(term.filter, filter_type(term.image.type)),
-                                              term.filter_placement(std::array{point[3], tap[0], tap[1], tap[2]}));
+    const std::array place =
+        is_batched ? std::array{point[0], point[1], point[3], tap[2]} : std::array{point[3], tap[0], tap[1], tap[2]};
+    const loop::ValueId weight =
+        builder.load(builder.operand(term.filter, filter_type(term.image.type)), term.filter_placement(place));
     return builder.apply(loop::Op::Mul, is_float(term.image.type) ? DType::Float32 : DType::Int32,
                          std::array{input, weight});
   });
@@ -28,9 +30,9 @@ loop::ValueId convolve(CallBuilder& builder, const StoredProduct::Term& term) {
 
 plan::LoopCall reference_loop(const StoredProduct& product) {
   CallBuilder builder(product.result.shape);
-  loop::ValueId sum = convolve(builder, product.terms.front());
+  loop::ValueId sum = convolve(builder, product.terms.front(), product.is_batched);
   for (const StoredProduct::Term& term : std::span(product.terms).subspan(1)) {
-    sum = builder.apply(loop::Op::Add, sum, convolve(builder, term));
+    sum = builder.apply(loop::Op::Add, sum, convolve(builder, term, false));
   }
   std::vector<loop::ValueId> operands{sum};
   for (const View& operand : product.operands) operands.push_back(builder.load_from(operand, builder.point()));

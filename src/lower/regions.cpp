@@ -42,6 +42,12 @@ Value in_product_order(Value anchor, Value x) {
   return permute(x, {0, 2, 3, 1});
 }
 
+bool is_batch(Value anchor) {
+  if (!anchor->is<graph::MatMul>()) return false;
+  const Shape& right = anchor->inputs[1]->shape;
+  return !is_static(right) || element_count(std::span(right).first(right.size() - 2)) != 1;
+}
+
 std::vector<Product::Term> terms_of(Value anchor) {
   std::vector<Product::Term> terms;
   const std::vector<Value>& inputs = anchor->inputs;
@@ -55,8 +61,12 @@ std::vector<Product::Term> terms_of(Value anchor) {
     return terms;
   }
   const Dim& depth = inputs[1]->shape[anchor->rank() - 2];
+  if (is_batch(anchor)) {
+    Shape left = anchor->shape;
+    left.back() = depth;
+    return {{raise_rank(broadcast(inputs[0], left), 4), permute(raise_rank(inputs[1], 4), {0, 1, 3, 2}), {}}};
+  }
   const Dim& columns = inputs[1]->shape.back();
-  if (element_count(inputs[1]->shape) != depth * columns) return {};  // A batch of matrices
   const Value filter = reshape(permute(reshape(inputs[1], {depth, columns}), {1, 0}), {columns, 1, 1, depth});
   return {{in_product_order(anchor, inputs[0]), filter, {}}};
 }
@@ -70,13 +80,14 @@ std::optional<Product> as_product(Value anchor) {
   Product product{.anchor = anchor,
                   .terms = terms_of(anchor),
                   .groups = conv != nullptr ? conv->groups : 1,
+                  .is_batched = is_batch(anchor),
                   .shape = in_product_order(anchor, anchor)->shape};
   const auto regular = [&](const Product::Term& term) {
-    return is_static(term.filter->shape) && term.image->shape[3].is_constant() && term.image->type == image &&
-           term.filter->type == filter_type(image) && element_count(term.filter->shape) != 0 &&
-           element_count(term.image->shape) != 0;
+    const bool is_fixed = is_static(term.filter->shape) && term.image->shape[3].is_constant();
+    return (is_fixed || product.is_batched) && term.image->type == image && term.filter->type == filter_type(image) &&
+           element_count(term.filter->shape) != 0 && element_count(term.image->shape) != 0;
   };
-  if (product.terms.empty() || !std::all_of(product.terms.begin(), product.terms.end(), regular)) return std::nullopt;
+  if (!std::all_of(product.terms.begin(), product.terms.end(), regular)) return std::nullopt;
   return product;
 }
 

@@ -9,7 +9,7 @@
 namespace trivet::lower {
 namespace {
 
-Shape times(Shape factors, int64_t count) {
+Shape times(Shape factors, const Dim& count) {
   factors.emplace_back(count);
   return factors;
 }
@@ -81,11 +81,11 @@ plan::Work work_of(const plan::LoopCall& call, std::span<const plan::Buffer> buf
 
 plan::Work work_of(const Product& product, std::span<const Symbol> symbols) {
   plan::Work work;
-  int64_t per_result = std::ranges::count_if(product.epilogue.nodes, is_arithmetic);
+  Dim per_result = std::ranges::count_if(product.epilogue.nodes, is_arithmetic);
   for (const Product::Term& term : product.terms) {
     const Shape& filter = term.filter->shape;
-    const int64_t taps = filter[1].value() * filter[2].value();
-    per_result += 2 * taps * filter[3].value();
+    const int64_t taps = term.window[0].size * term.window[1].size;
+    per_result += 2 * taps * filter[3];
     Shape read = product.shape;
     read[3] = term.image->shape[3];
     add_bytes(work, term.image->shape, {times(read, taps)}, term.image->type, symbols);

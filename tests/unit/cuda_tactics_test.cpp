@@ -126,6 +126,27 @@ std::vector<Case> product_cases() {
        [](Graph& g) {
          return matmul(random_weight(g, "w", {7, 9}), image(g, {9, 10}));
        }},
+      {"a batch of products, with heads as strides",
+       [](Graph& g) {
+         const Dim count = batch(g);
+         const Value product =
+             matmul(permute(image(g, {count, 20, 2, 16}), {0, 2, 1, 3}), image(g, {count, 2, 16, 35}, "z"));
+         return add(product, image(g, {count, 1, 20, 35}, "bias"));
+       }},
+      {"each side of a batch broadcasts",
+       [](Graph& g) {
+         return matmul(image(g, {3, 1, 17, 18}), random_weight(g, "w", {1, 2, 18, 19}));
+       }},
+      {"every size of a product varies",
+       [](Graph& g) {
+         const Dim size = g.add_symbol({"size", 1, 21, 99});
+         return matmul(image(g, {2, size, size}), image(g, {size, size}, "z"));
+       }},
+      {"a batch of small matrices has no tactic",
+       [](Graph& g) {
+         return matmul(image(g, {40, 3, 20}), image(g, {40, 20, 20}, "z"));
+       },
+       0},
       {"groups have no tactic",
        [](Graph& g) {
          return convolve(image(g, {1, 8, 4, 4}), "w", 8, kThree, kThree, 4);
@@ -187,14 +208,17 @@ TEST_F(WithNvrtc, EveryConvolutionConfigCompilesWithoutAWarning) {
   struct Types {
     DType image, residual, result;
     size_t config_stride = 1;  // Types whose code is much like another's try only some.
+    std::optional<Dim> matrices;
   };
   std::vector<std::pair<std::string, std::string>> kernels;
   for (const Types& types :
        {Types{DType::Float16, DType::Float16, DType::Float16}, Types{DType::Float32, DType::Float32, DType::Float32},
         Types{DType::UInt8, DType::Int8, DType::UInt8}, Types{DType::Int8, DType::UInt8, DType::Float32, 7},
         Types{DType::BFloat16, DType::Float32, DType::BFloat16, 7},
-        Types{DType::Float8E4M3FN, DType::Float8E4M3FN, DType::Float8E4M3FN, 7}}) {
-    const cuda::ConvolutionProblem problem{types.image, types.result, 128, 2, 16, 256, 4096, 0, types.residual};
+        Types{DType::Float8E4M3FN, DType::Float8E4M3FN, DType::Float8E4M3FN, 7},
+        Types{DType::Float16, DType::Float16, DType::Float16, 5, 2}}) {
+    const cuda::ConvolutionProblem problem{types.image,     types.result,   128, 2, 16, 256, 4096, 0, types.residual,
+                                           !types.matrices, types.matrices, 2048};
     const std::vector<cuda::ConvolutionConfig> configs = candidates(problem, kH100);
     for (size_t i = 0; i < configs.size(); i += types.config_stride) {
       kernels.emplace_back(
@@ -210,7 +234,8 @@ TEST_F(WithNvrtc, EveryConvolutionConfigCompilesWithoutAWarning) {
 // A scale, and a bias for each key.
 lower::StoredAttention usual_attention(DType type) {
   loop::Builder builder({});
-  const loop::ValueId scaled = builder.apply(Op::Mul, builder.load(builder.add_operand(DType::Float32), 0), builder.real(0.1));
+  const loop::ValueId scaled =
+      builder.apply(Op::Mul, builder.load(builder.add_operand(DType::Float32), 0), builder.real(0.1));
   const loop::ValueId bias = builder.load(builder.add_operand(type), 0);
   builder.store(builder.add_operand(DType::Float32), 0, builder.apply(Op::Add, scaled, bias));
   return {.score = builder.program(), .operands = {{.type = type, .strides = {512, 0, 0, 1}}}, .zeros_for_nan = true};
@@ -360,21 +385,38 @@ Value standardized(Value x, int axis) {
 }
 
 TEST_F(WithNvrtc, RowsAreReducedInTheKernelThatUsesTheirStatistics) {
-  const auto length = [](Graph& g) { return g.add_symbol("length", {1, 70}, 37); };
+  const auto length = [](Graph& g) { return g.add_symbol({"length", 1, 37, 70}); };
   const struct {
     const char* why;
     MakeGraph make;
     size_t steps = 1;
   } cases[] = {
       {"a norm with scales",
-       [](Graph& g) { return multiply(standardized(image(g, {3, 24}), 1), random_weight(g, "w", {1, 24})); }},
-      {"two warps, not full", [](Graph& g) { return softmax(image(g, {2, 45}), 1); }},
-      {"a length that varies", [&](Graph& g) { return softmax(image(g, {2, length(g)}), 1); }},
+       [](Graph& g) {
+         return multiply(standardized(image(g, {3, 24}), 1), random_weight(g, "w", {1, 24}));
+       }},
+      {"two warps, not full",
+       [](Graph& g) {
+         return softmax(image(g, {2, 45}), 1);
+       }},
+      {"a length that varies",
+       [&](Graph& g) {
+         return softmax(image(g, {2, length(g)}), 1);
+       }},
       {"one row", [](Graph& g) { return standardized(image(g, {12}), 0); }},
       {"two in a row, reshaped between",
-       [](Graph& g) { return softmax(reshape(standardized(image(g, {2, 3, 8}), 2), {6, 8}), 1); }},
-      {"an axis that ends up last", [](Graph& g) { return permute(standardized(image(g, {6, 5}), 0), {1, 0}); }},
-      {"not the innermost axis", [](Graph& g) { return softmax(image(g, {6, 6}), 0); }, 4},
+       [](Graph& g) {
+         return softmax(reshape(standardized(image(g, {2, 3, 8}), 2), {6, 8}), 1);
+       }},
+      {"an axis that ends up last",
+       [](Graph& g) {
+         return permute(standardized(image(g, {6, 5}), 0), {1, 0});
+       }},
+      {"not the innermost axis",
+       [](Graph& g) {
+         return softmax(image(g, {6, 6}), 0);
+       },
+       4},
       {"a square, transposed",
        [](Graph& g) {
          const Value x = image(g, {6, 6});
@@ -382,8 +424,15 @@ TEST_F(WithNvrtc, RowsAreReducedInTheKernelThatUsesTheirStatistics) {
        },
        2},
       {"rows of another length",
-       [](Graph& g) { return subtract(image(g, {3, 8}), ops::mean(image(g, {3, 6}, "z"), {1})); }, 2},
-      {"too long for registers", [](Graph& g) { return softmax(image(g, {1, cuda::kLongestRow + 1}), 1); }, 4},
+       [](Graph& g) {
+         return subtract(image(g, {3, 8}), ops::mean(image(g, {3, 6}, "z"), {1}));
+       },
+       2},
+      {"too long for registers",
+       [](Graph& g) {
+         return softmax(image(g, {1, cuda::kLongestRow + 1}), 1);
+       },
+       4},
   };
   const auto schedule_of = [](const plan::LoopCall& call, const plan::Plan& plan) {
     std::vector<int64_t> symbols(plan.symbols.size());
@@ -404,7 +453,8 @@ TEST_F(WithNvrtc, RowsAreReducedInTheKernelThatUsesTheirStatistics) {
     if (plan.steps.size() > 1) continue;
     const auto& call = std::get<plan::LoopCall>(plan.steps[0].variants[0].action);
     ASSERT_GT(schedule_of(call, plan).runs, 0) << c.why;
-    for (const cuda::LoopSchedule& schedule : schedules(call, plan)) host.add(generate_loop_kernel(call, schedule).source);
+    for (const cuda::LoopSchedule& schedule : schedules(call, plan))
+      host.add(generate_loop_kernel(call, schedule).source);
     EXPECT_EQ(nvrtc_->compile(generate_loop_kernel(call, schedule_of(call, plan)).source, 75).warnings, "") << c.why;
     fused.emplace_back(c.make, plan);
   }

@@ -112,8 +112,9 @@ class CpuBackend final : public lower::Backend {
   int row_alignment() const override { return 1; }
 
   bool has_tactic_for(const Product& product) const override {
-    return std::ranges::none_of(product.terms,
-                                [](const Product::Term& term) { return element_count(term.filter->shape) == 0; });
+    return !product.is_batched && std::ranges::none_of(product.terms, [](const Product::Term& term) {
+      return element_count(term.filter->shape) == 0;
+    });
   }
 
   void add_product(const Product& product, const lower::View& result, lower::StepBuilder& builder) override {

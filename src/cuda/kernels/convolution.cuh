@@ -28,8 +28,10 @@ struct Term {
 
 struct Geometry {
   int pixels, channels, height, width;  // Of the result
-  int constant_filters;                 // They may then be read before earlier kernels end.
-  int backwards;                        // Starts with the last pixels, which an earlier kernel left in the cache.
+  // In a batch of matrix products each line of pixels has a filter of its own, and the width counts whole tiles.
+  int true_width, filter_rows_by_image, filter_rows_by_line;
+  int constant_filters;  // They may then be read before earlier kernels end.
+  int backwards;         // Starts with the last pixels, which an earlier kernel left in the cache.
   Term terms[2];
 };
 
@@ -60,7 +62,7 @@ enum Pairing { kAlone, kSameImage, kSameFilter };
 template <class Config, class Epilogue>
 class Convolution : Config {
   using Config::kColumns, Config::kGroups, Config::kRowBytes, Config::kSlots, Config::kSplit, Config::kStages;
-  using Config::kPairing, Config::kRegisters, Config::kTakesTurns;
+  using Config::kIsBatched, Config::kPairing, Config::kRegisters, Config::kTakesTurns;
   using Sum = typename Config::Sum;
   using Result = typename Epilogue::Result;
   using Residual = typename Epilogue::Residual;
@@ -70,6 +72,7 @@ class Convolution : Config {
   // A slot's barriers. A warpgroup must see each phase of those that it waits on, so in turns each has its own.
   static constexpr int kTickets = kTakesTurns ? kGroups : kSlots;
   static_assert(kTickets % kSlots == 0 && (kSplit == 1 || (!kTakesTurns && kPairing == kAlone)));
+  static_assert(!kIsBatched || kPairing != kSameImage);
   static constexpr int kStepElements = kRowBytes / Config::kElementBytes;
   static constexpr int kImageBytes = kRows * kRowBytes, kStageBytes = kImageBytes + kColumns * kRowBytes;
   using ResultTile = Tile<Result, kRows, kColumns>;
@@ -146,6 +149,22 @@ class Convolution : Config {
     return {int(line / g_.height), int(line % g_.height), int(row % g_.width)};
   }
 
+  __forceinline__ int first_filter_row(int tile) const {
+    if constexpr (!kIsBatched) return first_channel(tile);
+    const Pixel pixel = pixel_of(first_row(tile));
+    return pixel.image * g_.filter_rows_by_image + pixel.y * g_.filter_rows_by_line + first_channel(tile);
+  }
+  // Calls a function of the copy engine with a row's coordinates.
+  template <class Copy>
+  __forceinline__ void at_row(int row, Copy copy) const {
+    if constexpr (kIsBatched) {
+      const Pixel pixel = pixel_of(row);
+      copy(pixel.x, pixel.y, pixel.image);
+    } else {
+      copy(row);
+    }
+  }
+
   __forceinline__ Barrier stage_full() const { return {base_ + kBarriersAt}; }
   __forceinline__ Barrier stage_free() const { return stage_full()[kStages]; }
   __forceinline__ Barrier slot_ready() const { return stage_free()[kStages]; }
@@ -186,7 +205,7 @@ class Convolution : Config {
   // Starts the first stages' filters while the kernel before still runs. Returns how many.
   __forceinline__ int load_first_filters(int first, int end) const {
     const int count = g_.constant_filters ? min(kStages, end - first) : 0;
-    const int channel = first_channel(first_tile());
+    const int channel = first_filter_row(first_tile());
     for (int stage = 0; stage < count; ++stage) {
       const int step = first + stage, beyond = step - g_.terms[0].steps;
       load_filter(stage, beyond < 0 ? *tensors_.filters[0] : *tensors_.filters[1], beyond < 0 ? step : beyond, channel);
@@ -199,7 +218,7 @@ class Convolution : Config {
     int filters_ahead = load_first_filters(first, end);
     Ring<kStages> stage;
     for (int tile = first_tile(); tile < tiles(); tile += tile_stride()) {
-      const int row = first_row(tile), channel = first_channel(tile);
+      const int row = first_row(tile), channel = first_filter_row(tile);
       const Pixel pixel = pixel_of(kStack == 1 ? row : min(row, g_.pixels - 1));
 #pragma unroll
       for (int which = 0; which < 2; ++which) {
@@ -226,6 +245,8 @@ class Convolution : Config {
             const int first = half() * kRows / 2;
             load_box_for_pair(buffer + first * kRowBytes, *tensors_.images[which], block * kStepElements, row + first,
                               full);
+          } else if constexpr (kIsBatched) {
+            load_box(buffer, *tensors_.images[which], block * kStepElements, pixel.x, pixel.y, pixel.image, full);
           } else if (term.stride_x == 0) {
             load_box(buffer, *tensors_.images[which], block * kStepElements, row, full);
           } else {
@@ -259,8 +280,10 @@ class Convolution : Config {
     }
     if (tile == first_tile()) wait_for_earlier_kernels();
     for (int box = 0; Epilogue::kHasResidual && box < ResidualTile::kBoxes; ++box) {
-      load_box(base_ + kSlotsAt + slot * kSlotBytes + kResidualAt + box * ResidualTile::kBoxBytes, *tensors_.residual,
-               channel + box * ResidualTile::kBoxColumns, row, ready);
+      at_row(row, [&](auto... place) {
+        load_box(base_ + kSlotsAt + slot * kSlotBytes + kResidualAt + box * ResidualTile::kBoxBytes, *tensors_.residual,
+                 channel + box * ResidualTile::kBoxColumns, place..., ready);
+      });
     }
   }
 
@@ -284,8 +307,10 @@ class Convolution : Config {
       const int row = first_row(tile), channel = first_channel(tile);
       slot_done()[ticket.index].wait(ticket.lap);
       for (int box = 0; box < ResultTile::kBoxes; ++box) {
-        store_box(*tensors_.result, channel + box * ResultTile::kBoxColumns, row,
-                  base_ + kSlotsAt + ticket.index % kSlots * kSlotBytes + box * ResultTile::kBoxBytes);
+        at_row(row, [&](auto... place) {
+          store_box(*tensors_.result, channel + box * ResultTile::kBoxColumns, place...,
+                    base_ + kSlotsAt + ticket.index % kSlots * kSlotBytes + box * ResultTile::kBoxBytes);
+        });
       }
       wait_for_stores();
       const int next = tile + kSlots * tile_stride();
@@ -410,7 +435,8 @@ class Convolution : Config {
         const int slab = part / 2, half = part % 2;
         const int row = warp / 4 % kTileGroups * Config::kGroupRows + slab * 64 + warp % 4 * 16 + half * 8 + lane() / 4;
         // Rows and columns past the edge are not stored, but must not read past their operands.
-        const Pixel pixel = pixel_of(min(u32(first_row(tile) + row), u32(g_.pixels - 1)));
+        Pixel pixel = pixel_of(min(u32(first_row(tile) + row), u32(g_.pixels - 1)));
+        if constexpr (kIsBatched) pixel.x = min(pixel.x, g_.true_width - 1);
 #pragma unroll
         for (int first = 0; first < 8; first += kLanes) {
           const int column = lane() % 4 * 8 + first;

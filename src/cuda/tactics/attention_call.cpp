@@ -1,5 +1,6 @@
 #include "cuda/tactics/attention_call.h"
 
+#include "cuda/tactics/tensor_maps.h"
 #include "graph/build.h"
 #include "lower/loop_emitter.h"
 
@@ -28,15 +29,8 @@ lower::View store_score_operand(Value operand, const Shape& scores, lower::StepB
   return view;
 }
 
-plan::TensorMap head_map(const lower::View& view, int box_rows, bool is_operand) {
-  const int size = size_of(view.type);
-  plan::TensorMap map{.address = view.address(),
-                      .round_to_tf32 = is_operand && view.type == DType::Float32,
-                      .sizes = {view.shape.rbegin(), view.shape.rend()},
-                      .box = {128 / size, box_rows, 1, 1},
-                      .swizzle_bytes = 128};
-  for (const int axis : {2, 1, 0}) map.strides.push_back(view.shape[axis] == 1 ? 0 : view.strides[axis] * size);
-  return map;
+plan::TensorMap operand_map(const lower::View& view, int box_rows) {
+  return for_tensor_cores(batch_map(view, box_rows, 128), view.type);
 }
 
 }  // namespace
@@ -104,8 +98,8 @@ plan::CudaCall attention_call(const lower::StoredAttention& stored, const Attent
       .blocks = block_count(problem, config),
       .threads = config.threads(),
       .shared_bytes = shared_bytes(problem, config),
-      .arguments = {head_map(stored.queries, 64, true), head_map(stored.keys, config.keys, true),
-                    head_map(stored.values, value_rows, true), head_map(stored.result, 64, false),
+      .arguments = {operand_map(stored.queries, 64), operand_map(stored.keys, config.keys),
+                    operand_map(stored.values, value_rows), batch_map(stored.result, 64, 128),
                     plan::Int32s{{problem.queries, problem.keys, heads, floor_div(heads, stored.keys.shape[1])}}}};
   for (const lower::View& operand : stored.operands) {
     call.arguments.emplace_back(operand.address());

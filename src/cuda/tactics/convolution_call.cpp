@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cuda/tactics/tensor_maps.h"
+
 namespace trivet::cuda {
 namespace {
 
@@ -21,13 +23,14 @@ plan::TensorMap matrix_map(const plan::Address& address, DType type, const Dim& 
 }
 
 // A row for each pixel.
-plan::TensorMap pixel_map(const lower::View& view, int box_rows, int box_bytes) {
+plan::TensorMap pixel_map(const lower::View& view, const ConvolutionProblem& problem, int box_rows, int box_bytes) {
+  if (problem.matrices) return batch_map(view, box_rows, box_bytes);
   return matrix_map(view.address(), view.type, element_count(std::span(view.shape).first(3)), view.shape[3],
                     row_pitch(view).value(), box_rows, box_bytes);
 }
 
-plan::TensorMap tile_map(const lower::View& view, const ConvolutionConfig& config) {
-  return pixel_map(view, config.rows(), std::gcd(128, config.columns * size_of(view.type)));
+plan::TensorMap tile_map(const lower::View& view, const ConvolutionProblem& problem, const ConvolutionConfig& config) {
+  return pixel_map(view, problem, config.rows(), std::gcd(128, config.columns * size_of(view.type)));
 }
 
 plan::TensorMap im2col_map(const Term& term, int pixels, int row_bytes) {
@@ -47,47 +50,47 @@ plan::TensorMap im2col_map(const Term& term, int pixels, int row_bytes) {
   return map;
 }
 
-// The copy engine rounds FP32 operands; the tensor cores alone would truncate them.
-plan::TensorMap for_tensor_cores(plan::TensorMap map, DType type) {
-  map.round_to_tf32 = type == DType::Float32;
-  return map;
-}
-
 plan::TensorMap image_map(const Term& term, const ConvolutionProblem& problem, const ConvolutionConfig& config) {
   const int rows = config.rows() / (config.pairing == Pairing::SameImage ? 2 : 1);
-  return for_tensor_cores(is_plain_matrix(term) ? pixel_map(term.image, rows, problem.row_bytes)
-                                                : im2col_map(term, rows, problem.row_bytes),
+  return for_tensor_cores(problem.matrices || is_plain_matrix(term)
+                              ? pixel_map(term.image, problem, rows, problem.row_bytes)
+                              : im2col_map(term, rows, problem.row_bytes),
                           problem.element_type);
 }
 
-plan::TensorMap filter_map(const Term& term, const ConvolutionProblem& problem, const ConvolutionConfig& config) {
-  const int64_t depth =
-      step_count(term.image, term.window, problem.row_bytes) * problem.row_bytes / size_of(problem.element_type);
+plan::TensorMap filter_map(const Term& term, const ConvolutionOperands& operands, const ConvolutionConfig& config) {
+  const ConvolutionProblem& problem = operands.problem;
+  const Dim depth =
+      step_count(term.image, term.window, problem.row_bytes) * (problem.row_bytes / size_of(problem.element_type));
   const int rows = config.columns / (config.pairing == Pairing::SameFilter ? 2 : 1);
-  return for_tensor_cores(matrix_map({term.filter, 0}, problem.element_type, filter_rows(problem.channels), depth,
+  return for_tensor_cores(matrix_map({term.filter, 0}, problem.element_type,
+                                     element_count(operands.filter_counts) * filter_rows(problem.channels), depth,
                                      depth, rows, problem.row_bytes),
                           problem.element_type);
 }
 
 // The fields of Geometry, in order.
-plan::Int32s geometry(const ConvolutionOperands& operands, bool backwards) {
+plan::Int32s geometry(const ConvolutionOperands& operands, const ConvolutionConfig& config, bool backwards) {
   const ConvolutionProblem& problem = operands.problem;
   const Shape& shape = operands.stored.result.shape;
-  plan::Int32s fields{
-      {problem.pixels, problem.channels, shape[1], shape[2], operands.constant_filters ? 1 : 0, backwards ? 1 : 0}};
+  const Dim width = problem.matrices ? padded_rows(problem, config) : shape[2];
+  const Dim rows = filter_rows(problem.channels);
+  const auto& [images, lines] = operands.filter_counts;
+  plan::Int32s fields{{problem.matrices ? *problem.matrices * width : problem.pixels, problem.channels, shape[1], width,
+                       shape[2], images == 1 ? 0 : lines * rows, lines == 1 ? 0 : rows,
+                       operands.constant_filters ? 1 : 0, backwards ? 1 : 0}};
   for (size_t which = 0; which < 2; ++which) {
     const bool present = which < operands.stored.terms.size();
     const Term& term = operands.stored.terms[present ? which : 0];
     const auto& [down, across] = term.window;
-    const bool plain = is_plain_matrix(term);
-    const int64_t filter_bytes =
-        filter_rows(problem.channels) * step_count(term.image, term.window, problem.row_bytes) * problem.row_bytes;
-    const bool prefetches = present && operands.constant_filters && filter_bytes <= kMostPrefetchedBytes;
-    fields.values.insert(
-        fields.values.end(),
-        {present ? step_count(term.image, term.window, problem.row_bytes) : 0,
-         channel_blocks(term.image, problem.row_bytes), across.size, plain ? 0 : across.stride, plain ? 0 : down.stride,
-         across.pad_before, down.pad_before, across.dilation, down.dilation, prefetches ? filter_bytes : 0});
+    const bool plain = problem.matrices || is_plain_matrix(term);
+    const Dim steps = step_count(term.image, term.window, problem.row_bytes);
+    const Dim filter_bytes = images * lines * rows * steps * problem.row_bytes;
+    const bool prefetches = present && operands.constant_filters && filter_bytes.range().max <= kMostPrefetchedBytes;
+    fields.values.insert(fields.values.end(),
+                         {present ? steps : 0, channel_blocks(term.image, problem.row_bytes), across.size,
+                          plain ? 0 : across.stride, plain ? 0 : down.stride, across.pad_before, down.pad_before,
+                          across.dilation, down.dilation, prefetches ? filter_bytes : 0});
   }
   return fields;
 }
@@ -119,13 +122,13 @@ plan::CudaCall convolution_call(const ConvolutionOperands& operands, const Convo
                       .arguments = {
                           image_map(stored.terms.front(), problem, config),
                           image_map(stored.terms.back(), problem, config),
-                          filter_map(stored.terms.front(), problem, config),
-                          filter_map(stored.terms.back(), problem, config),
-                          tile_map(residual != nullptr ? *residual : stored.result, config),
-                          tile_map(stored.result, config),
+                          filter_map(stored.terms.front(), operands, config),
+                          filter_map(stored.terms.back(), operands, config),
+                          tile_map(residual != nullptr ? *residual : stored.result, problem, config),
+                          tile_map(stored.result, problem, config),
                           plan::Address{stored.terms.front().filter, 0},
                           plan::Address{stored.terms.back().filter, 0},
-                          geometry(operands, backwards),
+                          geometry(operands, config, backwards),
                       }};
   for (size_t i = 0; i < operands.roles.size(); ++i) {
     if (operands.roles[i] != OperandRole::Residual) call.arguments.emplace_back(stored.operands[i].address());

@@ -59,9 +59,10 @@ constexpr ConvolutionConfig kConfigs[] = {
 };
 
 bool suits(const ConvolutionConfig& config, const ConvolutionProblem& problem) {
-  const bool half_empty = config.columns > 32 && config.columns >= 2 * problem.channels;
-  const bool has_partners = problem.plain_images && ceil_div(problem.channels, config.columns).value() % 2 == 0;
-  return !half_empty && config.split <= problem.steps && (config.pairing != SameImage || has_partners);
+  const bool half_empty = config.columns > 32 && config.columns / 2 >= problem.channels.range().max;
+  const bool has_partners = problem.plain_images && provably_multiple(ceil_div(problem.channels, config.columns), 2);
+  return !half_empty && (config.split == 1 || config.split <= problem.steps.range().min) &&
+         (config.pairing != SameImage || has_partners);
 }
 
 }  // namespace
@@ -99,9 +100,14 @@ std::vector<ConvolutionConfig> candidates(const ConvolutionProblem& problem, con
   return configs;
 }
 
+Dim padded_rows(const ConvolutionProblem& problem, const ConvolutionConfig& config) {
+  const int64_t stack = config.pairing == SameFilter ? 2 : 1;
+  return round_up(problem.matrices ? problem.matrix_rows : problem.pixels, stack * config.rows());
+}
+
 Dim tile_count(const ConvolutionProblem& problem, const ConvolutionConfig& config) {
-  const int stack = config.pairing == SameFilter ? 2 : 1;
-  return ceil_div(problem.pixels, stack * config.rows()) * stack * ceil_div(problem.channels, config.columns);
+  return problem.matrices.value_or(1) * floor_div(padded_rows(problem, config), config.rows()) *
+         ceil_div(problem.channels, config.columns);
 }
 
 Dim block_count(const ConvolutionProblem& problem, const ConvolutionConfig& config, const plan::Target& target) {

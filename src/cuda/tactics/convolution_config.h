@@ -15,12 +15,13 @@ struct ConvolutionProblem {
   DType result_type = DType::Float16;
   int row_bytes = 128;  // Of depth in each step: 32, 64 or 128
   int vectors = 0;      // The epilogue's per-channel operands
-  int64_t steps = 0;
-  int64_t channels = 0;
+  Dim steps, channels;  // They vary only in a batch.
   Dim pixels;
   Dim image_bytes;
   std::optional<DType> residual_type;
-  bool plain_images = true;  // Each is a matrix of pixels, which no window slides over.
+  bool plain_images = true;     // Each is a matrix of pixels, which no window slides over.
+  std::optional<Dim> matrices;  // Of a batch. They share the pixels evenly, and no tile lies in two.
+  Dim matrix_rows;
 
   int residual_size() const { return residual_type ? size_of(*residual_type) : 0; }
 };
@@ -56,6 +57,8 @@ inline constexpr size_t kMostVectors = 4;
 std::vector<ConvolutionConfig> candidates(const ConvolutionProblem& problem, const plan::Target& target);
 
 int shared_bytes(const ConvolutionProblem& problem, const ConvolutionConfig& config);
+// In whole tiles: all the pixels, or those of one matrix of a batch.
+Dim padded_rows(const ConvolutionProblem& problem, const ConvolutionConfig& config);
 Dim tile_count(const ConvolutionProblem& problem, const ConvolutionConfig& config);
 Dim block_count(const ConvolutionProblem& problem, const ConvolutionConfig& config, const plan::Target& target);
 

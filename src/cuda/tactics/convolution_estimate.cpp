@@ -32,8 +32,8 @@ int partners_rows(const ConvolutionConfig& config) {
 
 // One block's work on one tile.
 struct Piece {
-  Piece(const ConvolutionProblem& problem, const ConvolutionConfig& config)
-      : steps(std::ceil(static_cast<double>(problem.steps) / config.split)),
+  Piece(const ConvolutionProblem& problem, const ConvolutionConfig& config, std::span<const int64_t> symbols)
+      : steps(std::ceil(static_cast<double>(problem.steps.evaluate(symbols)) / config.split)),
         sums(config.rows() * config.columns),
         stage_bytes((config.rows() + config.columns) * problem.row_bytes),
         loaded_bytes(stage_bytes - partners_rows(config) * problem.row_bytes),
@@ -63,18 +63,19 @@ double block_cycles(const Piece& piece, const ConvolutionConfig& config, double 
 
 // Filters always come from memory.
 double uncached_bytes(const ConvolutionProblem& problem, std::span<const int64_t> symbols) {
-  const auto channels = static_cast<double>(problem.channels);
+  const auto channels = static_cast<double>(problem.channels.evaluate(symbols));
   const double results = static_cast<double>(problem.pixels.evaluate(symbols)) * channels;
   const double activations = static_cast<double>(problem.image_bytes.evaluate(symbols)) +
                              results * (size_of(problem.result_type) + problem.residual_size());
-  return std::max(activations - kCachedBytes, 0.0) + static_cast<double>(problem.steps) * problem.row_bytes * channels;
+  return std::max(activations - kCachedBytes, 0.0) +
+         static_cast<double>(problem.steps.evaluate(symbols)) * problem.row_bytes * channels;
 }
 
 }  // namespace
 
 double estimate(const ConvolutionProblem& problem, const ConvolutionConfig& config, const plan::Target& target,
                 std::span<const int64_t> symbols) {
-  const Piece piece(problem, config);
+  const Piece piece(problem, config, symbols);
   const double pieces = static_cast<double>(tile_count(problem, config).evaluate(symbols)) * config.split;
   const double processors = target.multiprocessors;
   // A cluster lies within one group of multiprocessors, and the groups do not divide evenly by 4 or 8.
@@ -106,8 +107,9 @@ double estimate(const ConvolutionProblem& problem, const ConvolutionConfig& conf
 
 std::string describe(const ConvolutionProblem& problem, std::span<const int64_t> symbols) {
   return formatted("pixels={} channels={} steps={} row_bytes={} result_bytes={} residual_bytes={} image_bytes={}",
-                   problem.pixels.evaluate(symbols), problem.channels, problem.steps, problem.row_bytes,
-                   size_of(problem.result_type), problem.residual_size(), problem.image_bytes.evaluate(symbols));
+                   problem.pixels.evaluate(symbols), problem.channels.evaluate(symbols),
+                   problem.steps.evaluate(symbols), problem.row_bytes, size_of(problem.result_type),
+                   problem.residual_size(), problem.image_bytes.evaluate(symbols));
 }
 
 }  // namespace trivet::cuda

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "graph/build.h"
+#include "graph/indexing.h"
 
 namespace trivet::cuda {
 namespace {
@@ -33,7 +34,7 @@ Value pad_with_zeros(Value x, const std::vector<Dim>& before, const Shape& shape
 // Rows of a few channels would leave the tensor cores multiplying mostly padding.
 bool wants_space_to_depth(const lower::Product::Term& term) {
   const auto& [down, across] = term.window;
-  const bool narrow = term.image->shape[3].value() * size_of(term.image->type) < 32 && down.size * across.size > 1;
+  const bool narrow = down.size * across.size > 1 && term.image->shape[3].value() * size_of(term.image->type) < 32;
   const bool no_gaps = down.stride <= down.size && across.stride <= across.size;
   return down.dilation == 1 && across.dilation == 1 &&
          ((narrow && no_gaps) || std::max(down.stride, across.stride) > kMostStride);
@@ -76,6 +77,15 @@ bool copy_engine_can_pad(const WindowAxis& axis) {
   return near(axis.pad_before) && near(axis.pad_after - (axis.span() - 1));
 }
 
+bool can_slide(const lower::Product::Term& term) {
+  return std::all_of(term.window.begin(), term.window.end(), [&](const WindowAxis& axis) {
+    // Cells of a long stride that skips pixels would be mostly zeros.
+    if (axis.stride > std::max(kMostStride, axis.size)) return false;
+    if (wants_space_to_depth(term)) return (axis.size - 1) / axis.stride <= kMostCorner;
+    return axis.stride <= kMostStride && axis.span() - 1 <= kMostCorner;
+  });
+}
+
 Operand store_image(const lower::Product::Term& term, const Shape& result, lower::StepBuilder& builder) {
   if (wants_space_to_depth(term)) return store_as_cells(term, result, builder);
   Value image = term.image;
@@ -95,7 +105,7 @@ int choose_row_bytes(const std::vector<Operand>& operands) {
   constexpr int kStepOverhead = 64;  // In bytes of depth
   const auto cost = [&](int row_bytes) {
     int64_t steps = 0;
-    for (const Operand& operand : operands) steps += step_count(operand.image, operand.window, row_bytes);
+    for (const Operand& operand : operands) steps += step_count(operand.image, operand.window, row_bytes).range().max;
     return steps * (row_bytes + kStepOverhead);
   };
   return std::min({128, 64, 32}, [&](int a, int b) { return cost(a) < cost(b); });
@@ -107,12 +117,17 @@ Dim filter_row(const Dim& channel) {
          mod(channel, 2);
 }
 
-lower::StoredProduct::Term store_filter(const Operand& operand, int row_bytes, lower::StepBuilder& builder) {
+lower::StoredProduct::Term store_filter(const Operand& operand, const ConvolutionProblem& problem,
+                                        lower::StepBuilder& builder) {
+  const int row_bytes = problem.row_bytes;
+  const int outputs = problem.matrices ? 2 : 0;
   Shape shape = operand.filter->shape;
-  shape[0] = filter_rows(shape[0].value());
+  shape[outputs] = filter_rows(shape[outputs]);
   shape[3] = channel_blocks(operand.image, row_bytes) * row_bytes / size_of(operand.image.type);
-  const lower::Placement placement = [strides = row_major_strides(shape)](std::span<const Dim> index) {
-    return dot(std::array{filter_row(index[0]), index[1], index[2], index[3]}, strides);
+  const lower::Placement placement = [shape, outputs](std::span<const Dim> index) {
+    graph::Index place = graph::broadcast_source(shape, index);
+    place[outputs] = filter_row(place[outputs]);
+    return dot(place, row_major_strides(shape));
   };
   const Value padded = pad_with_zeros(operand.filter, {0, 0, 0, 0}, shape);
   return {operand.image, builder.pack(padded, element_count(shape), placement), placement, operand.window};
@@ -158,15 +173,15 @@ void store_epilogue(const lower::Product& product, ConvolutionOperands& operands
 
 }  // namespace
 
-int64_t channel_blocks(const lower::View& image, int row_bytes) {
-  return ceil_div(image.shape[3] * size_of(image.type), row_bytes).value();
+Dim channel_blocks(const lower::View& image, int row_bytes) {
+  return ceil_div(image.shape[3], row_bytes / size_of(image.type));
 }
 
-int64_t step_count(const lower::View& image, std::span<const WindowAxis, 2> window, int row_bytes) {
+Dim step_count(const lower::View& image, std::span<const WindowAxis, 2> window, int row_bytes) {
   return window[0].size * window[1].size * channel_blocks(image, row_bytes);
 }
 
-int64_t filter_rows(int64_t channels) { return round_up(channels, 32).value(); }
+Dim filter_rows(const Dim& channels) { return round_up(channels, 32); }
 
 bool is_plain_matrix(const lower::StoredProduct::Term& term) {
   return row_pitch(term.image) && std::all_of(term.window.begin(), term.window.end(), [](const auto& axis) {
@@ -174,13 +189,12 @@ bool is_plain_matrix(const lower::StoredProduct::Term& term) {
          });
 }
 
-bool is_within_reach(const lower::Product::Term& term) {
-  return std::all_of(term.window.begin(), term.window.end(), [&](const WindowAxis& axis) {
-    // Cells of a long stride that skips pixels would be mostly zeros.
-    if (axis.stride > std::max(kMostStride, axis.size)) return false;
-    if (wants_space_to_depth(term)) return (axis.size - 1) / axis.stride <= kMostCorner;
-    return axis.stride <= kMostStride && axis.span() - 1 <= kMostCorner;
-  });
+bool is_within_reach(const lower::Product& product) {
+  if (!product.is_batched) return product.groups == 1 && std::ranges::all_of(product.terms, can_slide);
+  constexpr int64_t kLeastSide = 16;
+  const Dim& depth = product.terms.front().image->shape[3];
+  return provably_less(0, depth) &&
+         std::min({depth.range().max, product.shape[2].range().max, product.shape[3].range().max}) >= kLeastSide;
 }
 
 ConvolutionOperands store_operands(const lower::Product& product, const lower::View& result,
@@ -189,16 +203,22 @@ ConvolutionOperands store_operands(const lower::Product& product, const lower::V
   terms.reserve(product.terms.size());
   for (const lower::Product::Term& term : product.terms) terms.push_back(store_image(term, product.shape, builder));
 
-  ConvolutionOperands operands{.problem = {.element_type = terms.front().image.type,
-                                           .result_type = product.type,
-                                           .row_bytes = choose_row_bytes(terms),
-                                           .channels = product.shape[3].value(),
-                                           .pixels = element_count(std::span(product.shape).first(3))},
-                               .stored = {.epilogue = product.epilogue, .result = result}};
+  ConvolutionOperands operands{
+      .problem = {.element_type = terms.front().image.type,
+                  .result_type = product.type,
+                  .row_bytes = choose_row_bytes(terms),
+                  .channels = product.shape[3],
+                  .pixels = element_count(std::span(product.shape).first(3))},
+      .stored = {.epilogue = product.epilogue, .result = result, .is_batched = product.is_batched}};
   ConvolutionProblem& problem = operands.problem;
+  if (product.is_batched) {
+    problem.matrices = product.shape[0] * product.shape[1];
+    problem.matrix_rows = product.shape[2];
+    operands.filter_counts = {terms.front().filter->shape[0], terms.front().filter->shape[1]};
+  }
   for (const Operand& term : terms) {
-    operands.stored.terms.push_back(store_filter(term, problem.row_bytes, builder));
-    problem.plain_images &= is_plain_matrix(operands.stored.terms.back());
+    operands.stored.terms.push_back(store_filter(term, problem, builder));
+    problem.plain_images &= !product.is_batched && is_plain_matrix(operands.stored.terms.back());
     operands.constant_filters &= term.filter->constant;
     problem.steps += step_count(term.image, term.window, problem.row_bytes);
   }

@@ -22,6 +22,7 @@ std::string config_struct(const ConvolutionProblem& problem, const ConvolutionCo
       {"kSplit", config.split},
       {"kPairing", static_cast<int>(config.pairing)},
       {"kTakesTurns", config.takes_turns ? 1 : 0},
+      {"kIsBatched", problem.matrices ? 1 : 0},
       {"kRegisters", config.registers()},
       {"kHelperRegisters", kHelperRegisters},
       {"kSharedBytes", shared_bytes(problem, config)},

@@ -32,8 +32,7 @@ class CudaBackend final : public lower::Backend {
   int64_t longest_reduced_row() const override { return kLongestRow; }
 
   bool has_tactic_for(const lower::Product& product) const override {
-    return has_tensor_cores_for(product.anchor, product.terms.front().image->type) && product.groups == 1 &&
-           std::all_of(product.terms.begin(), product.terms.end(), is_within_reach);
+    return has_tensor_cores_for(product.anchor, product.terms.front().image->type) && is_within_reach(product);
   }
 
   void add_product(const lower::Product& product, const lower::View& result, lower::StepBuilder& builder) override {

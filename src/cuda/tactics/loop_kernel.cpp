@@ -234,9 +234,10 @@ class KernelWriter {
                                           node.integer, indices_.print(in_lane(node.index, start)), wanted[0]));
       }
       for (int lane = 0; lane < width_; ++lane) {
-        const std::string value = vector.empty() ? formatted("{} ? widen(operand{}[{}]) : 0", wanted[lane], node.integer,
-                                                             indices_.print(in_lane(node.index, start + lane)))
-                                                 : formatted("widen({}.lanes[{}])", vector, lane);
+        const std::string value = vector.empty()
+                                      ? formatted("{} ? widen(operand{}[{}]) : 0", wanted[lane], node.integer,
+                                                  indices_.print(in_lane(node.index, start + lane)))
+                                      : formatted("widen({}.lanes[{}])", vector, lane);
         names.push_back(define(register_type(node.type), value));
       }
     }
@@ -271,7 +272,8 @@ class KernelWriter {
     const std::string_view type = register_type(reduce.type);
     std::string total = define(type, identity_literal(function.op, reduce.type));
     for (int lane = 0; lane < lanes_; ++lane) {
-      total = define(type, formatted("{} ? {} : {}", is_in_row(lane), fold(total, names_[reduce.args[0]][lane]), total));
+      total =
+          define(type, formatted("{} ? {} : {}", is_in_row(lane), fold(total, names_[reduce.args[0]][lane]), total));
     }
     total = define(type, formatted("across_team<{0}>({1}, []({2} a, {2} b) -> {2} {{ return {3}; }})", team_, total,
                                    type, fold("a", "b")));

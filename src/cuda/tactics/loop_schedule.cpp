@@ -45,7 +45,8 @@ LoopSchedule schedule_for_rows(const loop::Program& program, int64_t points, int
   const Dim least = std::clamp<int64_t>(ceil_div(vectors, runs).value(), 1, kMostTeam);
   const auto team = static_cast<int>(least.value() > kWarp ? round_up(least, kWarp).value()
                                                            : std::bit_ceil(static_cast<uint64_t>(least.value())));
-  return {.lanes = lanes, .team = team, .runs = static_cast<int>(std::max<int64_t>(ceil_div(vectors, team).value(), 1))};
+  return {
+      .lanes = lanes, .team = team, .runs = static_cast<int>(std::max<int64_t>(ceil_div(vectors, team).value(), 1))};
 }
 
 }  // namespace

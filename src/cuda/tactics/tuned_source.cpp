@@ -48,7 +48,8 @@ std::vector<bool> loose_divisions(const loop::Program& program) {
   std::vector<bool> loose(count);
   for (size_t id = 0; id < count; ++id) {
     const loop::Node& node = program.nodes[id];
-    loose[id] = node.op == Div && node.type == DType::Float32 && !is_rounded[id] && (follows[id] || feeds_only_inexact[id]);
+    loose[id] =
+        node.op == Div && node.type == DType::Float32 && !is_rounded[id] && (follows[id] || feeds_only_inexact[id]);
   }
   return loose;
 }
