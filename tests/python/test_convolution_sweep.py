@@ -236,6 +236,8 @@ def test_nan_passes_through_the_activation(target, epilogue):
         ((2, 3, 50, 65), (65, 130), True),
         ((33, 600), (600, 47), False),
         ((3, 5, 9), (3, 9, 20), False),
+        ((2, 3, 70, 33), (2, 3, 33, 45), False),
+        ((3, 1, 300, 80), (1, 2, 80, 200), True),
     ],
 )
 def test_matmul(target, left, right, constant):
@@ -245,6 +247,42 @@ def test_matmul(target, left, right, constant):
     declared = ", ".join(f"float{list(x.shape)} {name}" for name, x in inputs.items())
     model = parse(f"({declared}) => (float{list(expected.shape)} y) {{ y = MatMul(a, b) }}", **weights)
     target.check(target.compile(model), inputs, expected)
+
+
+def test_a_batch_of_products_whose_every_size_varies(target):
+    nodes = "p = MatMul(a, b) q = Add(p, r) y = Mul(q, gate)"
+    ports = "float[n, m, k] a, float[n, k, c] b, float[n, m, c] r, float[n, m, 1] gate"
+
+    def shapes(n, m, k, c):
+        return {"a": (n, m, k), "b": (n, k, c), "r": (n, m, c), "gate": (n, m, 1)}
+
+    sizes = [(1, 1, 1, 1), (2, 65, 40, 70), (5, 300, 200, 260)]
+    ranges = {name: [shapes(*each)[name] for each in sizes] for name in shapes(*sizes[0])}
+    engine = target.compile(parse(f"({ports}) => (float[n, m, c] y) {{ {nodes} }}"), ranges)
+    for size in [*sizes, (3, 17, 129, 33)]:
+        a, b, r, gate = (normal(*shape, seed=i) for i, shape in enumerate(shapes(*size).values()))
+        inputs = {"a": a, "b": b / np.float32(math.sqrt(size[2])), "r": r, "gate": np.tanh(gate)}
+        target.check(engine, inputs, (a.astype(np.float64) @ inputs["b"] + r) * inputs["gate"])
+
+
+def test_a_product_with_several_tiles_for_each_block(target):
+    """Only then do warpgroups take turns, and rings of stages wrap round between tiles."""
+    target.check_convolution(pointwise(200, 760, image=(107, 71), epilogue="inner residual"))
+
+
+@pytest.mark.parametrize(
+    ("function", "meaning"), [("Erf", math.erf), ("Sigmoid", lambda x: 0.5 + math.tanh(x / 2) / 2)]
+)
+def test_functions_after_a_product_keep_their_digits(device, function, meaning):
+    x = np.float32(np.float16(np.geomspace(1e-4, 200, 1024))).reshape(-1, 1) * np.float32([1, -1, 2**-20, 2**20] * 8)
+    x[0], x[1] = 0, np.nan
+    model = parse(
+        f"(float[1024, 32] x) => (float[1024, 32] y) {{ s = MatMul(x, w) y = {function}(s) }}",
+        w=np.eye(32, dtype=np.float32),
+    )
+    got, expected = Target(device, "tf32").compile(model).run({"x": x})["y"], np.vectorize(meaning, [float])(x)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-15)
 
 
 def test_gemm_with_any_number_of_rows(target):
