@@ -123,7 +123,7 @@ lower::StoredProduct::Term store_filter(const Operand& operand, const Convolutio
   const int outputs = problem.matrices ? 2 : 0;
   Shape shape = operand.filter->shape;
   shape[outputs] = filter_rows(shape[outputs]);
-  shape[3] = channel_blocks(operand.image, row_bytes) * row_bytes / size_of(operand.image.type);
+  shape[3] = channel_blocks(operand.image, row_bytes) * (row_bytes / size_of(operand.image.type));
   const lower::Placement placement = [shape, outputs](std::span<const Dim> index) {
     graph::Index place = graph::broadcast_source(shape, index);
     place[outputs] = filter_row(place[outputs]);
