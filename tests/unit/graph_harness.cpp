@@ -22,6 +22,7 @@ class LoopBackend final : public lower::Backend {
   explicit LoopBackend(lower::Backend* tactics) : tactics_(tactics) {}
 
   int row_alignment() const override { return tactics_ != nullptr ? tactics_->row_alignment() : 1; }
+  int64_t longest_reduced_row() const override { return tactics_ != nullptr ? tactics_->longest_reduced_row() : 0; }
   bool has_tactic_for(const lower::Product& product) const override {
     return tactics_ != nullptr && tactics_->has_tactic_for(product);
   }

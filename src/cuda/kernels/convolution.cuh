@@ -420,6 +420,7 @@ class Convolution : Config {
   // those 8 neighbouring channels, so the slot is read and written up to 16 bytes at a time.
   __forceinline__ void finish_tile(const Sums& sums, int warp, int tile, int slot, const Epilogue& epilogue) const {
     constexpr int kLanes = sizeof(Result) == 4 || sizeof(Residual) == 4 ? 4 : 8;
+    const int top_row = warp / 4 % kTileGroups * Config::kGroupRows + warp % 4 * 16 + lane() / 4;
     char* const results_at = shared_ + kSlotsAt + slot * kSlotBytes;
     const float* vectors = reinterpret_cast<const float*>(shared_ + kVectorsAt) + slot * Epilogue::kVectors * kColumns;
 #pragma unroll
@@ -433,7 +434,8 @@ class Convolution : Config {
 #pragma unroll
       for (int part = 0; part < 2 * kSlabs; ++part) {
         const int slab = part / 2, half = part % 2;
-        const int row = warp / 4 % kTileGroups * Config::kGroupRows + slab * 64 + warp % 4 * 16 + half * 8 + lane() / 4;
+        // The swizzle repeats every 8 rows, so these add constants to a few addresses.
+        const int down = slab * 64 + half * 8, row = top_row + down;
         // Rows and columns past the edge are not stored, but must not read past their operands.
         Pixel pixel = pixel_of(min(u32(first_row(tile) + row), u32(g_.pixels - 1)));
         if constexpr (kIsBatched) pixel.x = min(pixel.x, g_.true_width - 1);
@@ -441,7 +443,8 @@ class Convolution : Config {
         for (int first = 0; first < 8; first += kLanes) {
           const int column = lane() % 4 * 8 + first;
           const auto residual = Vector<Residual, kLanes>::load(
-              ResidualTile::at(results_at + kResidualAt, row, span, column), Epilogue::kHasResidual);
+              ResidualTile::at(results_at + kResidualAt + down * ResidualTile::kBoxRowBytes, top_row, span, column),
+              Epilogue::kHasResidual);
           typename Epilogue::Register results[kLanes];
 #pragma unroll
           for (int i = first; i < first + kLanes; ++i) {
@@ -449,7 +452,7 @@ class Convolution : Config {
             results[i - first] = epilogue(sums[slab][span * 16 + i / 2 * 4 + half * 2 + i % 2],
                                           widen(residual.lanes[i - first]), per_channel, i, pixel, channel);
           }
-          Epilogue::store(ResultTile::at(results_at, row, span, column), results);
+          Epilogue::store(ResultTile::at(results_at + down * ResultTile::kBoxRowBytes, top_row, span, column), results);
         }
       }
     }

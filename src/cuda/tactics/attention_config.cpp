@@ -13,7 +13,7 @@ namespace {
 constexpr int kMostFeatures = 256, kMostKeys = 256;  // The widest wgmma
 constexpr int64_t kMostDepth = 1024;
 constexpr int kMostStages = 4;
-constexpr int kOtherRegisters = 32;  // Beside a thread's scores and sums
+constexpr int kOtherRegisters = 40;  // Beside a thread's scores and sums
 
 int boxes(int64_t bytes) { return static_cast<int>(ceil_div(bytes, 128).value()); }
 

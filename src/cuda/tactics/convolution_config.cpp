@@ -68,7 +68,7 @@ bool suits(const ConvolutionConfig& config, const ConvolutionProblem& problem) {
 }  // namespace
 
 int ConvolutionConfig::registers() const {
-  const bool is_short = groups > 2 || group_rows * columns / 128 > 128;
+  const bool is_short = groups > 2 || takes_turns || group_rows * columns / 128 > 128;
   return is_short ? (kLaneRegisters - kHelperRegisters) / groups / 8 * 8 : 0;
 }
 
