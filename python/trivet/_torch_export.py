@@ -37,7 +37,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         call = _bind(module, example_inputs)
         _replace_in_call(call, lambda name, tensor: self.inputs.setdefault(_unused(name, self.inputs), tensor))
         # A function, so that the exporter does not take the examples for attributes.
-        self._call = lambda replace: _replace_in_call(call, replace)
+        self._call: Callable[[Any], tuple[list[Any], dict[str, Any]]] = lambda replace: _replace_in_call(call, replace)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(self.named_outputs(*tensors).values())

@@ -84,6 +84,19 @@ def products():
     return Case(graph, weights, [{"x": uniform(1, 64, 4, 4)}], options)
 
 
+def quantized():
+    """Every 8-bit kernel. The scales are powers of two, so that every order of summing gives the same."""
+    graph = """(float[1, 16, 4, 4] x) => (uint8[1, 16, 2, 2] y) {
+        levels = QuantizeLinear (x, scale, zero)
+        a = QLinearConv (levels, scale, zero, dense, small, none, scale, zero)
+        b = QLinearConv <group = 16, pads = [1, 1, 1, 1]> (a, scale, zero, depthwise, small, none, scale, zero)
+        y = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (b)
+    }"""
+    weights = {"dense": np.int8(uniform(16, 16, 1, 1) * 60), "depthwise": np.int8(uniform(16, 1, 3, 3) * 60)}
+    weights |= {"scale": np.float32(0.25), "small": np.float32(2**-7), "zero": np.uint8(120), "none": np.int8(0)}
+    return Case(graph, weights, [{"x": uniform(1, 16, 4, 4) * 32}])
+
+
 def control():
     """Every command and irregular kernel, in a portable engine. The last two nodes are for their attributes alone."""
     graph = """(float[n] x, int64[1] size, int64[2] at, float[1, 3, 4] boxes)
@@ -143,5 +156,5 @@ def without_unread_nodes(serialized):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        for make in functions, products, control:
+        for make in functions, products, quantized, control:
             write_case(make.__name__, make(), Path(temporary) / "engine")
