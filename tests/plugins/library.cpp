@@ -51,7 +51,7 @@ struct Counted {
 
 struct State {
   float factor = 1;
-  int elements = 0;  // Of a member of the batch, once it is configured
+  int elements = 0, channels = 0;  // Of a member of the batch, once it is configured
 };
 
 // Multiplies by its factor, by way of its workspace.
@@ -103,6 +103,22 @@ struct Plain : FixedScale<Plain, IPluginV2> {
   }
   void configureWithFormat(const Dims* in, int, const Dims*, int, DataType, PluginFormat, int) override {
     configure(in[0]);
+  }
+};
+
+// Sums each channel. Like a detector's decoder, it gives three dimensions however many it is given.
+struct Sums : FixedScale<Sums, IPluginV2> {
+  static const char* name() { return "Sums"; }
+  Dims getOutputDimensions(int, const Dims* inputs, int) override { return Dims3(inputs[0].d[0], 1, 1); }
+  bool supportsFormat(DataType type, PluginFormat) const override { return type == DataType::kFLOAT; }
+  void configureWithFormat(const Dims* in, int, const Dims*, int, DataType, PluginFormat, int) override {
+    configure(in[0]), state.channels = int(in[0].d[0]);
+  }
+  int enqueue(int batchSize, const void* const* inputs, void** outputs, void*, cudaStream_t stream) override {
+    const std::vector<float> values = fetch(inputs[0], batchSize * state.elements, stream);
+    std::vector<float> sums(batchSize * state.channels);
+    for (size_t i = 0; i < values.size(); ++i) sums[i * state.channels / state.elements] += values[i];
+    return copy(outputs[0], sums.data(), 4 * sums.size(), stream), 0;
   }
 };
 
@@ -266,10 +282,12 @@ struct AboveCreator : IPluginCreatorV3One {
 };
 
 using PlainCreator = Creator<Plain>;
+using SumsCreator = Creator<Sums>;
 using ExtendedCreator = Creator<Extended>;
 using WithFormatsCreator = Creator<WithFormats>;
 using DynamicCreator = Creator<Dynamic>;
 REGISTER_TENSORRT_PLUGIN(PlainCreator);
+REGISTER_TENSORRT_PLUGIN(SumsCreator);
 REGISTER_TENSORRT_PLUGIN(ExtendedCreator);
 REGISTER_TENSORRT_PLUGIN(WithFormatsCreator);
 REGISTER_TENSORRT_PLUGIN(DynamicCreator);

@@ -133,6 +133,32 @@ def test_implicit_batch_with_a_constant(trt_device, library):
     assert {"configure 2x5", "enqueue 3", "enqueue 1"} <= set(library.calls())
 
 
+@pytest.mark.parametrize("is_implicit", [True, False])
+def test_default_axes_wait_until_the_batch_is_known(trt_device, library, is_implicit):
+    """Old programs set their batch size last, and how an old plugin's input is split depends on it."""
+    builder, network = new_network()
+    plugin = trt.get_plugin_registry().get_plugin_creator("Sums", "1").create_plugin("", [])
+    x = normal(2, 3, 4, 5)
+    image = network.add_input("x", trt.float32, x.shape[is_implicit:])
+    sums = network.add_plugin_v2([image], plugin).get_output(0)
+    joined = network.add_concatenation([sums, sums])
+    softmax = network.add_softmax(joined.get_output(0))
+    assert softmax.get_output(0).shape == (2, 6, 1, 1)[is_implicit:]
+    assert (joined.axis, softmax.axes) == ((0, 1) if is_implicit else (1, 2))
+    network.mark_output(softmax.get_output(0))
+    if is_implicit:
+        build(builder, network)
+        assert "call setMaxBatchSize first" in builder.logger.warnings
+        builder.logger.messages.clear()
+        builder.max_batch_size = 2
+
+    given, result = DeviceArray(x), DeviceArray(np.zeros((2, 6), np.float32))
+    assert build(builder, network).create_execution_context().execute(2, [int(given), int(result)])
+    powers = np.exp(np.tile(x.sum((2, 3)), 2))
+    np.testing.assert_allclose(result.numpy(), powers / powers.sum(1, keepdims=True), rtol=1e-4)
+    assert not builder.logger.errors + builder.logger.warnings
+
+
 def test_sizes_that_a_plugin_decides(device, library, tmp_path):
     model = parse("(float[n,3] x) => (float[k] y) { a, count = Above <factor = 0.25> (x) y = Neg (a) }")
     compile_exact(model, device, shapes=SHAPES).save(tmp_path / "engine")

@@ -28,6 +28,12 @@ network::Attribute like(const network::Attribute& usual, const Value& value) {
   return attribute_of(value.kind == Value::Kind::kINTEGER && std::holds_alternative<float>(usual) ? value.real : value);
 }
 
+int rank_of_first_input(const Layer& layer) {
+  const std::vector<TensorId>& inputs = layer.node.inputs;
+  return inputs.empty() || inputs[0] == kNoTensor ? -1
+                                                  : static_cast<int>(layer.model.tensors[inputs[0]].shape().size());
+}
+
 }  // namespace
 
 Value value_of(const network::Attribute& attribute) {
@@ -207,6 +213,11 @@ Value Layer::get(const char* setting) const noexcept {
       value = weights.contains(key) ? weights.at(key) : nvinfer1::Weights{};
     } else if (const auto found = node.attributes.find(key); found != node.attributes.end()) {
       value = value_of(found->second);
+    } else if (kind->complete != nullptr) {
+      // A default that follows the input's rank, which was not known when the layer was added.
+      worked_out = node.attributes;
+      kind->complete(worked_out, [&] { return rank_of_first_input(*this); });
+      if (worked_out.contains(key)) value = value_of(worked_out.at(key));
     }
   });
   return value;
