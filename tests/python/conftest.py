@@ -60,6 +60,19 @@ def trt_device(device, monkeypatch):
     return device
 
 
+@pytest.fixture
+def on_fake_gpu(driver, nvrtc, monkeypatch):
+    """`driver`, chosen in the same way."""
+    monkeypatch.delenv("TRIVET_DEVICE", raising=False)
+    return driver
+
+
+@pytest.fixture
+def cpu_unless_chosen(request, monkeypatch):
+    if not {"trt_device", "on_fake_gpu"} & set(request.fixturenames):
+        monkeypatch.setenv("TRIVET_DEVICE", "cpu")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of third-party models and inputs, which are not part of the repository."""

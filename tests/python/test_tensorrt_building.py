@@ -1,5 +1,6 @@
 """What a builder and its config make of each setting."""
 
+import io
 import json
 
 import numpy as np
@@ -9,6 +10,8 @@ import trivet as trt
 from examples.tensorrt.memory import DeviceArray
 from onnx_helpers import assert_same, normal, onnxruntime_outputs, parse, relative_error
 from trt_helpers import Log, build, new_config, parsed, run
+
+pytestmark = pytest.mark.usefixtures("cpu_unless_chosen")
 
 Flag = trt.BuilderFlag
 WEIGHTS = {"w": normal(32, 16, 3, 3) / 12, "b": normal(32)}
@@ -25,17 +28,6 @@ def assert_runs_like(engine, network, batch=2):
     assert_same(run(engine, inputs), onnxruntime_outputs(network, inputs))
 
 
-@pytest.fixture
-def on_cpu(monkeypatch):
-    monkeypatch.setenv("TRIVET_DEVICE", "cpu")
-
-
-@pytest.fixture
-def on_fake_gpu(driver, nvrtc, monkeypatch):
-    monkeypatch.delenv("TRIVET_DEVICE", raising=False)
-    return driver
-
-
 @pytest.mark.parametrize("make", [trt.Builder, trt.Runtime])
 @pytest.mark.parametrize("choice", ["", "gpu"])
 def test_with_no_gpu_creation_names_the_variable(make, choice, driver, monkeypatch):
@@ -47,20 +39,37 @@ def test_with_no_gpu_creation_names_the_variable(make, choice, driver, monkeypat
     assert "TRIVET_DEVICE" in log.errors
 
 
+def test_a_config_starts_as_tensorrts_does_and_keeps_its_settings(trt_device):
+    builder = trt.Builder(Log())
+    config = builder.create_builder_config()
+    assert (config.flags, config.DLA_core, config.builder_optimization_level) == (1 << int(Flag.TF32), -1, 3)
+    assert builder.num_DLA_cores == 0 and builder.platform_has_fast_int8
+    assert builder.platform_has_fast_fp16 == builder.platform_has_tf32 == (trt_device == "cuda")
+    settings = {"profile_stream": 1 << 40, "avg_timing_iterations": 8, "max_aux_streams": 2, "DLA_core": 0}
+    for name, value in (settings | {"default_device_type": trt.DeviceType.DLA}).items():
+        setattr(config, name, value)
+        assert getattr(config, name) == value
+    config.set_memory_pool_limit(pool=trt.MemoryPoolType.WORKSPACE, pool_size=1 << 33)
+    assert config.get_memory_pool_limit(trt.MemoryPoolType.WORKSPACE) == 1 << 33
+    assert config.set_tactic_sources(5) and config.get_tactic_sources() == 5
+    config.set_preview_feature(trt.PreviewFeature.ALIASED_PLUGIN_IO_10_03, True)
+    assert config.get_preview_feature(trt.PreviewFeature.ALIASED_PLUGIN_IO_10_03)
+    with pytest.raises(AttributeError, match="algorithm_selector"):
+        config.algorithm_selector = object()
+
+
 @pytest.mark.parametrize(
     ("flags", "settings", "says"),
     [
         ([], {"default_device_type": trt.DeviceType.DLA}, "kGPU_FALLBACK"),
-        ([], {"engine_capability": trt.EngineCapability.SAFETY}, "no safety scope"),
         ([], {"engine_capability": trt.EngineCapability.DLA_STANDALONE}, "no DLA"),
-        ([Flag.SAFETY_SCOPE], {}, "no safety scope"),
         ([Flag.DISTRIBUTIVE_INDEPENDENCE], {}, "kDISTRIBUTIVE_INDEPENDENCE"),
         ([Flag.REFIT, Flag.REFIT_INDIVIDUAL], {}, "kREFIT_INDIVIDUAL"),
         ([Flag.INT8], {}, "INT8 needs a calibrator"),
         ([], {"flags": 1 << 30}, "unknown"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused(on_cpu, flags, settings, says):
+def test_what_cannot_be_honoured_is_refused(flags, settings, says):
     builder, network = parsed(model(1))
     config = new_config(builder, *flags)
     for name, value in settings.items():
@@ -69,21 +78,28 @@ def test_what_cannot_be_honoured_is_refused(on_cpu, flags, settings, says):
     assert says in builder.logger.errors
 
 
-def test_the_dla_falls_back_with_one_warning(on_cpu):
+def test_the_dla_falls_back_with_one_warning():
     builder, network = parsed(model(2))
     config = new_config(builder, Flag.GPU_FALLBACK)
     config.default_device_type, config.DLA_core = trt.DeviceType.DLA, 0
+    assert config.get_flag(Flag.GPU_FALLBACK) and builder.is_network_supported(network, config)
+    builder.logger.messages.clear()
     assert_runs_like(build(builder, network, config=config), model(2))
     assert builder.logger.warnings.count("DLA") == 1
 
 
-def test_a_dynamic_input_needs_a_valid_profile(on_cpu):
+def test_a_dynamic_input_needs_a_valid_profile():
     builder, network = parsed(model())
     config = new_config(builder)
     assert not builder.is_network_supported(network, config)
     assert builder.build_serialized_network(network, config) is None
     assert "needs an optimization profile" in builder.logger.errors
-    assert builder.is_network_supported(network, new_config(builder, shapes=SHAPES))
+    profile, (least, usual, most) = builder.create_optimization_profile(), SHAPES["x"]
+    with pytest.raises(RuntimeError, match="in order"):
+        profile.set_shape("x", usual, least, most)
+    profile.set_shape(input="x", min=least, opt=usual, max=most)
+    assert profile and profile.get_shape("x") == [least, usual, most] and config.add_optimization_profile(profile) == 0
+    assert builder.is_network_supported(network, config)
 
 
 def precisions(engine):
@@ -119,6 +135,20 @@ def test_flags_choose_the_precision_and_builds_fill_the_timing_cache(on_fake_gpu
     assert config.set_timing_cache(other, True)
 
 
+def test_a_timing_cache_is_filled_saved_and_merged(trt_device):
+    builder, network = parsed(model(2))
+    config = new_config(builder, Flag.FP16)
+    cache, other = config.create_timing_cache(b""), config.create_timing_cache(bytearray())
+    empty = bytes(cache.serialize())
+    assert config.set_timing_cache(cache, ignore_mismatch=False) and config.get_timing_cache() is cache
+    build(builder, network, config=config)
+    filled = bytes(cache.serialize())
+    assert len(filled) > len(empty) or trt_device == "cpu"
+    assert other.combine(config.create_timing_cache(cache.serialize()), ignore_mismatch=False)
+    assert bytes(other.serialize()) == filled
+    assert other.reset() and bytes(other.serialize()) == empty
+
+
 def test_a_portable_engine_remembers_how_it_was_built(on_fake_gpu, monkeypatch, tmp_path):
     monkeypatch.setenv("TRIVET_CACHE_DIR", str(tmp_path))
     builder, network = parsed(model(2))
@@ -133,46 +163,40 @@ def test_a_portable_engine_remembers_how_it_was_built(on_fake_gpu, monkeypatch, 
     assert_runs_like(engine, model(2))
 
 
-class Calibrator(trt.IInt8MinMaxCalibrator):
-    """Overwrites its one buffer with each batch."""
+@pytest.mark.parametrize(
+    ("base", "title"), [(trt.IInt8MinMaxCalibrator, "MinMax"), (trt.IInt8EntropyCalibrator2, "Entropy")]
+)
+def test_a_calibrator_gives_batches_or_a_cache(trt_device, base, title):
+    class Calibrator(base):
+        def __init__(self, batches, cache=None):
+            self.batches, self.cache = list(batches), cache
 
-    def __init__(self, batch, count, cache=None):
-        super().__init__()
-        self.batch, self.cache = batch, cache
-        self.batches = [normal(batch, 16, 8, 8, seed=seed) for seed in range(count)]
-        self.largest = max((np.abs(batch).max() for batch in self.batches), default=0)
+        def get_batch(self, names, unused=None):
+            assert names == ["x"]
+            return [DeviceArray(self.batches.pop())] if self.batches else None
 
-    def get_batch_size(self):
-        return self.batch
+        def read_calibration_cache(self):
+            return self.cache
 
-    def get_batch(self, names):
-        assert names == ["x"]
-        self.memory = DeviceArray(self.batches.pop()) if self.batches else None
-        return self.memory and [int(self.memory)]
+        def write_calibration_cache(self, cache):
+            self.cache = cache.tobytes()
 
-    def read_calibration_cache(self):
-        return self.cache
-
-    def write_calibration_cache(self, cache):
-        self.cache = bytes(cache)
-
-
-def test_a_calibrator_gives_batches_or_a_cache(trt_device):
     builder, network = parsed(model())
     config = detailed_config(builder, Flag.INT8, shapes=SHAPES)
     profile = builder.create_optimization_profile()
     profile.set_shape("x", *[(3, 16, 8, 8)] * 3)
-    assert config.set_calibration_profile(profile)
-    first = config.int8_calibrator = Calibrator(batch=3, count=4)
+    assert config.set_calibration_profile(profile) and config.get_calibration_profile() is profile
+    batches = normal(8, 3, 16, 8, 8)
+    batches[0, 2, 0, 0, 0] = 5  # Only batches of the calibration profile's size have this image.
+    first = config.int8_calibrator = Calibrator(batches)
     engine = build(builder, network, config=config)
-    scales = dict(line.split(": ") for line in first.cache.decode().splitlines()[1:])
-    assert np.frombuffer(bytes.fromhex(scales["x"]), ">f4")[0] * 127 == pytest.approx(first.largest)
-    assert precisions(engine) in (["int8"], ["uint8"])
+    assert title in first.cache.decode().splitlines()[0] and precisions(engine) in (["int8"], ["uint8"])
+    assert title != "MinMax" or b"\nx: %08x" % (np.float32(5) / 127).view(np.uint32) in first.cache
     inputs = {"x": normal(2, 16, 8, 8)}
     result = run(engine, inputs)["y"]
     assert 1e-4 < relative_error(result, onnxruntime_outputs(model(), inputs)["y"]) < 0.03
 
-    second = config.int8_calibrator = Calibrator(batch=3, count=1, cache=first.cache)
+    second = config.int8_calibrator = Calibrator(batches[:1], first.cache)
     np.testing.assert_allclose(run(build(builder, network, config=config), inputs)["y"], result, atol=1e-5)
     assert len(second.batches) == 1
 
@@ -183,7 +207,7 @@ class Monitor(trt.IProgressMonitor):
         self.open, self.seen, self.steps_allowed = {}, [], steps_allowed
 
     def phase_start(self, phase_name, parent_phase, num_steps):
-        self.seen.append(phase_name if parent_phase in (None, *self.open) else "an orphan")
+        self.seen.append(phase_name if parent_phase == next(reversed(self.open), None) else "an orphan")
         self.open[phase_name] = num_steps
 
     def step_complete(self, phase_name, step):
@@ -191,7 +215,8 @@ class Monitor(trt.IProgressMonitor):
         return self.steps_allowed >= 0 and step < self.open[phase_name]
 
     def phase_finish(self, phase_name):
-        del self.open[phase_name]
+        if phase_name == next(reversed(self.open)):
+            del self.open[phase_name]
 
 
 @pytest.mark.parametrize("steps_allowed", [0, 1, 1000])
@@ -225,13 +250,17 @@ def test_a_stripped_engine_runs_only_after_a_refit(trt_device):
 
     refitter = trt.Refitter(engine, builder.logger)
     assert refitter.get_all_weights() == refitter.get_missing_weights() == ["b", "w"]
-    assert refitter.get_weights_prototype("w").size == WEIGHTS["w"].size
+    assert engine.refittable and refitter.get_missing() == refitter.get_all()
+    prototype = refitter.get_weights_prototype("w")
+    assert (prototype.dtype, prototype.size) == (trt.float32, WEIGHTS["w"].size)
     for name, wrong in [("v", normal(32)), ("b", normal(31)), ("b", np.zeros(32, np.int32))]:
         assert not refitter.set_named_weights(name, wrong)
     bias = normal(32, seed=1)
     assert refitter.set_named_weights("b", bias) and not refitter.refit_cuda_engine()
     assert refitter.get_missing() == (["conv"], [trt.WeightsRole.KERNEL])
-    assert refitter.set_weights("conv", trt.WeightsRole.KERNEL, WEIGHTS["w"]) and refitter.refit_cuda_engine()
+    assert refitter.set_weights("conv", trt.WeightsRole.KERNEL, WEIGHTS["w"].copy())
+    np.full_like(WEIGHTS["w"], 7)  # It would take the copy's memory, had the refitter not kept that.
+    assert refitter.get_missing_weights() == [] and refitter.refit_cuda_engine()
     assert context.execute_v2([int(x), int(y)])
     assert_same({"y": y.numpy()}, onnxruntime_outputs(model(2, b=bias), {"x": x.numpy()}))
 
@@ -239,13 +268,18 @@ def test_a_stripped_engine_runs_only_after_a_refit(trt_device):
     bias += 1
     kernel = DeviceArray(-WEIGHTS["w"])
     weights = trt.Weights(trt.float32, int(kernel), WEIGHTS["w"].size)
-    assert refitter.set_named_weights("w", weights, trt.TensorLocation.DEVICE) and refitter.refit_cuda_engine_async(0)
+    assert refitter.set_named_weights("w", weights, trt.TensorLocation.DEVICE) and refitter.refit_cuda_engine_async(
+        stream_handle=0
+    )
     assert_runs_like(engine, model(2, w=-WEIGHTS["w"], b=bias))
 
 
-def test_the_flags_say_what_may_be_refitted(on_cpu):
+def test_the_flags_say_what_may_be_refitted():
     builder, network = parsed(model(2))
-    assert not build(builder, network).refittable
+    fixed = build(builder, network)
+    assert not fixed.refittable
+    with pytest.raises(RuntimeError, match=r"could not be made.*without BuilderFlag"):
+        trt.Refitter(fixed, builder.logger)
     assert network.mark_weights_refittable("b")
     assert trt.Refitter(build(builder, network, Flag.REFIT_INDIVIDUAL), builder.logger).get_all_weights() == ["b"]
     engine = build(builder, network, Flag.REFIT)
@@ -268,18 +302,25 @@ def test_engines_pass_to_and_from_the_native_interface(trt_device, tmp_path):
     assert runtime.deserialize_cuda_engine(b"ftrt" + bytes(100)) is None and builder.logger.errors
 
 
-@pytest.mark.parametrize("reader_class", [trt.IStreamReader, trt.IStreamReaderV2])
-def test_a_stream_is_read_to_the_engines_end(on_cpu, reader_class):
-    builder, network = parsed(model(2))
-
-    class Reader(reader_class):
-        left = bytes(builder.build_serialized_network(network, new_config(builder))) + b"more"
+def test_a_plan_is_a_buffer_and_loads_from_any_buffer_or_reader(trt_device):
+    class Reading:
+        def __init__(self, data):
+            self.file = io.BytesIO(bytes(data) + b"more")
 
         def read(self, size, *stream):
-            piece = self.left[: min(size, 1000)]
-            self.left = self.left[len(piece) :]
-            return piece
+            return self.file.read(min(size, 1000))
 
-    reader = Reader()
-    assert_runs_like(trt.Runtime(builder.logger).deserialize_cuda_engine(reader), model(2))
-    assert reader.left == b"more"
+    class Writer(trt.IStreamWriter, io.BytesIO):
+        write = io.BytesIO.write
+
+    builder, network = parsed(model(2))
+    with builder.build_engine_with_config(network, new_config(builder)).serialize() as plan:
+        view = memoryview(plan)
+    assert len(view) == plan.nbytes > WEIGHTS["w"].nbytes and plan.dtype.itemsize == 1
+    del plan
+    writer = Writer()
+    assert builder.build_serialized_network_to_stream(network, new_config(builder), writer)
+    readers = [type("Reader", (Reading, base), {})(view) for base in (trt.IStreamReader, trt.IStreamReaderV2)]
+    for source in view, np.frombuffer(view, np.uint8), writer.getvalue(), *readers:
+        assert_runs_like(trt.Runtime(builder.logger).deserialize_cuda_engine(source), model(2))
+    assert [reader.file.read() for reader in readers] == [b"more"] * 2

@@ -53,6 +53,7 @@ def test_ultralytics_exports_an_engine_that_predicts_as_pytorch_does(client, tmp
     assert f"building {case.upper() if case in ('fp16', 'int8') else 'FP32'} engine" in text
     assert case != "int8" or "head layers out of INT8" in text
     report = json.loads((tmp_path / "report.json").read_text())
+    print(case, report)
     assert report["detections"] >= 20 and report["found"] >= found, report
     assert error is None or max(report["boxes"], report["scores"]) < error, report
 

@@ -177,13 +177,8 @@ def test_an_engine_lives_in_the_callers_own_context_and_may_outlive_it(plan, tmp
     assert_right(normal(*SHAPE), np.load(tmp_path / "y.npy"))
 
 
-@pytest.fixture
-def fake(driver, nvrtc, monkeypatch):
-    monkeypatch.delenv("TRIVET_DEVICE", raising=False)
-    return driver
-
-
-def test_a_run_neither_allocates_nor_waits_and_a_new_address_only_patches(fake):
+def test_a_run_neither_allocates_nor_waits_and_a_new_address_only_patches(on_fake_gpu):
+    fake = on_fake_gpu
     with fake.context():
         context = new_context(build_plan())
         x, y, z = (fake.allocate(4 * trt.volume(SHAPE)) for _ in range(3))
@@ -203,7 +198,8 @@ def test_a_run_neither_allocates_nor_waits_and_a_new_address_only_patches(fake):
         gc.collect()
 
 
-def test_nothing_is_released_into_a_context_that_has_ended(fake):
+def test_nothing_is_released_into_a_context_that_has_ended(on_fake_gpu):
+    fake = on_fake_gpu
     context = new_context(build_plan())
     alive = fake.live_objects()
     fake.set(context_id=1)

@@ -28,11 +28,15 @@ def call(*command, device=""):
     return result.stdout
 
 
-def test_the_names_are_there_in_cpp11_and_objects_are_released_in_any_order(shim, tmp_path):
+@pytest.mark.parametrize("name", ["engines", "layers"])
+def test_the_interface_works_from_cpp11(shim, tmp_path, name):
     flags = ["-std=c++11", "-Wall", "-Wextra", "-Werror", f"-I{shim}/include", f"-L{shim}/lib"]
-    source, program = ROOT / "tests/tensorrt/engines.cpp", tmp_path / "engines"
+    source, program = ROOT / f"tests/tensorrt/{name}.cpp", tmp_path / name
     call(os.environ.get("CXX", "c++"), source, *flags, f"-Wl,-rpath,{shim}/lib", "-lnvinfer", "-o", program)
-    call(program, device="cpu")
+    onnx.save(
+        parse("(float[n, 2] x) => (float[n, 2] y) { y = Add (x, b) }", b=np.float32([10, 20])), tmp_path / "model"
+    )
+    call(program, tmp_path / "model", device="cpu")
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Engines and their contexts: shapes, bindings, memory and profiling."""
 
+import functools
 import gc
 import json
 
@@ -9,6 +10,7 @@ import pytest
 import trivet as trt
 from examples.tensorrt.memory import DeviceArray, synchronize
 from onnx_helpers import assert_same, normal, onnxruntime_outputs, parse
+from trivet.tensorrt import _versions
 from trt_helpers import Allocator, Log, build, new_config, parsed, run
 
 Strategy = trt.ExecutionContextAllocationStrategy
@@ -38,8 +40,8 @@ def log():
     return Log()
 
 
-@pytest.fixture
-def plan(trt_device):
+@functools.cache
+def plan_for(device):
     """With a profile for 1 to 4 rows, and one for 5 to 64."""
     builder, network = parsed(MODEL)
     config = new_config(builder, shapes={"x": [(1, 24), (2, 24), (4, 24)]})
@@ -51,44 +53,74 @@ def plan(trt_device):
 
 
 @pytest.fixture
+def plan(trt_device):
+    return plan_for(trt_device)
+
+
+@pytest.fixture
 def engine(plan, log):
     return trt.Runtime(log).deserialize_cuda_engine(plan)
 
 
+def test_an_engine_describes_itself(engine, monkeypatch):
+    monkeypatch.setattr(_versions, "_is_legacy_program", False)
+    assert list(engine) == [engine[0], engine[-1]] == [engine.get_tensor_name(i) for i in range(2)] == ["x", "y"]
+    assert (len(engine), engine.num_io_tensors, engine.num_optimization_profiles, engine.refittable) == (2, 2, 2, False)
+    assert [engine.get_tensor_mode(name).name for name in ("x", "y", "z")] == ["INPUT", "OUTPUT", "NONE"]
+    assert (engine.get_tensor_shape("y"), engine.get_tensor_dtype("y")) == ((-1, 8), trt.float32)
+    assert (engine.get_tensor_location("y").name, engine.get_tensor_format("y").name) == ("DEVICE", "LINEAR")
+    assert (engine.get_tensor_vectorized_dim("y"), engine.get_tensor_components_per_element("y")) == (-1, 1)
+    assert engine.get_tensor_bytes_per_component("y") == 4
+    assert engine.get_tensor_profile_shape("x", profile_index=0) == [(1, 24), (2, 24), (4, 24)]
+    with pytest.raises(ValueError, match="not known"):
+        len(engine.get_tensor_shape("z"))
+
+
 def test_a_context_says_what_it_lacks(engine, log):
     context = engine.create_execution_context()
-    assert (engine.get_tensor_shape("y"), context.get_tensor_shape("y")) == ((-1, 8), (-1, 8))
+    assert context.engine is engine and context.get_tensor_shape("y") == (-1, 8)
     assert context.infer_shapes() == ["x"] and not context.all_binding_shapes_specified and not log.errors
     assert not context.execute_async_v3(0) and "setInputShape" in log.errors
     assert not context.set_input_shape("x", (5, 24)) and "outside the selected profile 0" in log.errors
     assert not context.set_input_shape("y", (2, 8)) and not context.set_tensor_address("z", 256)
-    assert context.set_input_shape("x", (3, 24)) and context.infer_shapes() == []
+    assert context.set_input_shape(name="x", shape=[3, 24])
+    assert context.all_binding_shapes_specified and context.infer_shapes() == []
     assert (context.get_tensor_shape("y"), context.get_tensor_strides("y")) == ((3, 8), (8, 1))
     assert context.get_max_output_size("y") == 3 * 8 * 4
     assert not context.execute_async_v3(0) and "setTensorAddress" in log.errors
     x, y = buffers(3)
-    assert context.execute_v2([int(x), int(y)])
+    assert not context.execute_v2([int(x)]) and '"y" has no address' in log.errors
+    assert context.execute_v2(bindings=[int(x), int(y)])
     assert_right(x, y)
+    assert context.set_tensor_address(name="y", memory=int(x)) and context.get_tensor_address("y") == int(x)
 
 
 def test_bindings_repeat_for_each_profile(engine):
-    assert [engine.get_binding_name(i) for i in range(4)] == ["x", "y", "x [profile 1]", "y [profile 1]"]
+    names = ["x", "y", "x [profile 1]", "y [profile 1]"]
+    assert [engine.get_binding_name(i) for i in range(4)] == names == list(engine)
+    assert (len(engine), engine["y"]) == (4, 1)
     assert (engine.num_bindings, engine.get_binding_index("y [profile 1]"), engine.get_binding_index("z")) == (4, 3, -1)
     assert [engine.binding_is_input(i) for i in range(4)] == [True, False, True, False]
     assert engine.get_profile_shape(1, 2) == engine.get_tensor_profile_shape("x", 1) == [(5, 24), (8, 24), (64, 24)]
+    for binding in 3, "y":
+        assert (engine.get_binding_shape(binding), engine.get_binding_dtype(binding)) == ((-1, 8), trt.float32)
+        assert not engine.binding_is_input(binding)
+    assert (engine.get_binding_vectorized_dim(0), engine.get_binding_components_per_element(0)) == (-1, 1)
 
     old, new = engine.create_execution_context(), engine.create_execution_context()
-    assert old.set_optimization_profile_async(1, 0) and new.set_optimization_profile_async(1, 0)
+    old.active_optimization_profile = 1
+    assert new.set_optimization_profile_async(profile_index=1, stream_handle=0)
     assert not new.set_optimization_profile_async(2, 0) and new.active_optimization_profile == 1
     assert old.set_binding_shape(2, (9, 24)) and old.get_binding_shape(3) == (9, 8)
     assert new.set_input_shape("x", (9, 24))
     for execute, unused in [
+        (old.execute, [None, 0]),
         (old.execute_v2, [0, 0]),
         (lambda bindings: old.execute_async_v2(bindings, 0), [0, 0]),
         (new.execute_v2, []),
     ]:
         x, y = buffers(9)
-        assert execute([*unused, int(x), int(y)])
+        assert execute(bindings=[*unused, int(x), int(y)])
         assert_right(x, y)
 
 
@@ -122,7 +154,7 @@ def test_a_shape_tensor_is_on_the_host_and_data_may_decide_a_shape(trt_device):
     config.add_optimization_profile(profile)
     engine = build(builder, network, config=config)
     assert engine.is_shape_inference_io("size") and engine.get_tensor_location("size") == trt.TensorLocation.HOST
-    assert engine.get_tensor_profile_values(0, "size") == [[1, 1], [3, 4], [12, 12]]
+    assert engine.get_tensor_profile_values(0, "size") == profile.get_shape_input("size") == [[1, 1], [3, 4], [12, 12]]
 
     context = engine.create_execution_context()
     assert context.infer_shapes() == ["size"] and not context.all_shape_inputs_specified
@@ -221,6 +253,7 @@ def test_all_device_memory_comes_from_the_allocator_and_runs_need_none(plan, log
     runtime = trt.Runtime(log)
     allocator = runtime.gpu_allocator = GpuAllocator()
     engine = runtime.deserialize_cuda_engine(plan)
+    runtime.gpu_allocator = None  # The engine keeps it.
     context = engine.create_execution_context(strategy)
     assert allocator.sizes[-1] == engine.get_device_memory_size_for_profile(int(strategy == Strategy.STATIC))
     assert context.set_optimization_profile_async(1, 0) and allocator.sizes[-1] == engine.device_memory_size_v2
@@ -245,10 +278,11 @@ class Profiler(trt.IProfiler):
 
 def test_the_profiler_and_the_inspector_name_the_same_layers(engine):
     inspector = engine.create_engine_inspector()
+    assert isinstance(inspector, trt.EngineInspector)
     whole = json.loads(inspector.get_engine_information(JSON))
     layers = [json.loads(inspector.get_layer_information(i, JSON)) for i in range(engine.num_layers)]
     assert whole == {"Layers": layers, "Bindings": ["x", "y"]}
-    assert len({layer["Name"] for layer in layers}) == len(layers)
+    assert len({layer["Name"] for layer in layers}) == len(layers) and "first" in layers[0]["Name"]
     assert [tensor["Name"] for tensor in layers[0]["Inputs"] + layers[-1]["Outputs"]] == ["x", "y"]
     assert layers[-1]["Name"] in inspector.get_layer_information(len(layers) - 1, trt.LayerInformationFormat.ONELINE)
 

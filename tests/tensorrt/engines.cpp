@@ -1,17 +1,22 @@
-// What only C++ can show of building and running: that each name is there in C++11, and that objects may be released in
-// any order. test_tensorrt_programs.py compiles it, and runs it on the CPU.
+// What only C++ can show of building and running: the calls that Python does not reach, in C++11, and that objects may
+// be released in any order. test_tensorrt_programs.py runs it on the CPU, on a model of y = x + b with x [n, 2].
 #include <NvInfer.h>
 #include <NvInferLegacyDims.h>
 #include <NvInferRuntime.h>
 #include <NvInferRuntimeCommon.h>
 #include <NvInferVersion.h>
+#include <NvOnnxConfig.h>
+#include <NvOnnxParser.h>
 #include <NvUtils.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <memory>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 using namespace nvinfer1;
@@ -71,68 +76,9 @@ static_assert(EngineCapability::kDEFAULT == EngineCapability::kSTANDARD, "");
 static_assert(ProfilingVerbosity::kDEFAULT == ProfilingVerbosity::kLAYER_NAMES_ONLY, "");
 static_assert(ProfilingVerbosity::kVERBOSE == ProfilingVerbosity::kDETAILED, "");
 static_assert(NV_TENSORRT_VERSION == 101600 && NV_TENSORRT_BUILD == 72 && Dims::MAX_DIMS == 8, "");
-
-// Never called. Python's tests show what these do.
-void names(IBuilder& b, INetworkDefinition& n, IBuilderConfig& c, IOptimizationProfile& p, ITimingCache& t, IRuntime& r,
-           ICudaEngine& e, IExecutionContext& x, IRefitter& f, IStreamReader& s, IStreamReaderV2& s2) {
-  const auto opt = OptProfileSelector::kOPT;
-  const char* name = "";
-  const char* list[1];
-  void* bindings[1] = {};
-  int32_t narrow[1] = {};
-  int64_t wide[1] = {};
-  WeightsRole roles[1];
-  cudaStream_t stream = nullptr;
-  cudaEvent_t event = nullptr;
-
-  b.platformHasFastFp16(), b.platformHasFastInt8(), b.platformHasTf32(), b.getNbDLACores(), b.isNetworkSupported(n, c);
-  b.buildSerializedNetwork(n, c)->type(), b.buildEngineWithConfig(n, c), b.setGpuAllocator(nullptr);
-  b.createNetwork(), b.buildCudaEngine(n), b.setMaxBatchSize(b.getMaxBatchSize()), b.setInt8Calibrator(nullptr);
-  b.setMaxWorkspaceSize(b.getMaxWorkspaceSize()), b.setFp16Mode(b.getFp16Mode()), b.setInt8Mode(b.getInt8Mode());
-
-  c.setFlag(BuilderFlag::kFP16), c.getFlag(BuilderFlag::kFP16), c.clearFlag(BuilderFlag::kFP16);
-  c.setFlags(BuilderFlags{c.getFlags()}), c.addOptimizationProfile(&p), c.setMaxWorkspaceSize(c.getMaxWorkspaceSize());
-  c.setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, c.getMemoryPoolLimit(MemoryPoolType::kWORKSPACE));
-  c.setProfileStream(c.getProfileStream()), c.setInt8Calibrator(c.getInt8Calibrator());
-  c.setCalibrationProfile(c.getCalibrationProfile()), c.setTimingCache(*c.getTimingCache(), false);
-  c.setDefaultDeviceType(c.getDefaultDeviceType()), c.setDLACore(c.getDLACore());
-  c.setProfilingVerbosity(c.getProfilingVerbosity()), c.setBuilderOptimizationLevel(c.getBuilderOptimizationLevel());
-  c.setAvgTimingIterations(c.getAvgTimingIterations()), c.setTacticSources(c.getTacticSources());
-  c.setPreviewFeature(PreviewFeature{}, c.getPreviewFeature(PreviewFeature{})),
-      c.setMaxAuxStreams(c.getMaxAuxStreams());
-  c.setHardwareCompatibilityLevel(c.getHardwareCompatibilityLevel()), c.setEngineCapability(c.getEngineCapability());
-  c.setProgressMonitor(c.getProgressMonitor()), t.serialize(), t.combine(t, true), t.reset();
-
-  p.setDimensions(name, opt, p.getDimensions(name, opt)), p.isValid();
-  p.setShapeValues(name, opt, narrow, 1), p.getShapeValues(name, opt);
-  p.setShapeValuesV2(name, opt, wide, 1), p.getShapeValuesV2(name, opt);
-
-  r.deserializeCudaEngine(name, 0), r.deserializeCudaEngine(name, 0, nullptr), r.setDLACore(r.getDLACore());
-  r.deserializeCudaEngine(s), r.deserializeCudaEngine(s2), r.setGpuAllocator(nullptr);
-
-  e.getIOTensorName(e.getNbIOTensors()), e.getTensorShape(name), e.getTensorDataType(name), e.getTensorIOMode(name);
-  e.getTensorLocation(name), e.getTensorFormat(name), e.getTensorVectorizedDim(name), e.isShapeInferenceIO(name);
-  e.getTensorComponentsPerElement(name), e.getTensorBytesPerComponent(name), e.getNbLayers(), e.isRefittable();
-  e.getProfileShape(name, e.getNbOptimizationProfiles(), opt), e.getDeviceMemorySize(), e.getDeviceMemorySizeV2();
-  e.createExecutionContext(ExecutionContextAllocationStrategy::kSTATIC), e.createExecutionContextWithoutDeviceMemory();
-  e.createEngineInspector()->getLayerInformation(0, LayerInformationFormat::kJSON);
-  e.createEngineInspector()->getEngineInformation(LayerInformationFormat::kONELINE);
-  e.getNbBindings(), e.getBindingIndex(name), e.getBindingName(0), e.getBindingDimensions(0), e.getBindingDataType(0);
-  e.getBindingVectorizedDim(0), e.getBindingComponentsPerElement(0), e.bindingIsInput(0), e.getMaxBatchSize();
-  e.getProfileDimensions(0, 0, opt), e.hasImplicitBatchDimension();
-
-  x.setInputShape(name, x.getTensorShape(name)), x.setTensorAddress(name, bindings), x.getTensorAddress(name);
-  x.setInputTensorAddress(name, name), x.setOutputTensorAddress(name, bindings), x.enqueueV3(stream);
-  x.executeV2(bindings), x.allInputDimensionsSpecified(), x.setOptimizationProfileAsync(0, stream);
-  x.setProfiler(x.getProfiler()), x.setOutputAllocator(name, x.getOutputAllocator(name)), x.getMaxOutputSize(name);
-  x.inferShapes(1, list), x.setDeviceMemory(bindings), x.setDeviceMemoryV2(bindings, 0);
-  x.execute(1, bindings), x.enqueue(1, bindings, stream, &event), x.enqueueV2(bindings, stream, nullptr);
-  x.setBindingDimensions(0, x.getBindingDimensions(0)), x.setOptimizationProfile(0);
-
-  f.setNamedWeights(name, f.getWeightsPrototype(name)), f.setNamedWeights(name, Weights{}, TensorLocation::kDEVICE);
-  f.setWeights(name, WeightsRole::kBIAS, Weights{}), f.getAllWeights(0, nullptr), f.getMissingWeights(1, list);
-  f.getAll(1, list, roles), f.getMissing(1, list, roles), f.refitCudaEngine(), f.refitCudaEngineAsync(stream);
-}
+static_assert(NV_TENSORRT_VERSION_INT(NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR, NV_TENSORRT_PATCH) == 101600, "");
+static_assert(std::is_same<Dims32, Dims>::value && std::is_same<Dims64, Dims>::value, "");
+static_assert(std::is_same<BuilderFlags, uint32_t>::value && std::is_same<TensorFormats, uint32_t>::value, "");
 
 // Overrides of version 7 have no noexcept, and later ones do.
 #define OVERRIDES(Name, NOEXCEPT)                                                                                \
@@ -153,7 +99,7 @@ void names(IBuilder& b, INetworkDefinition& n, IBuilderConfig& c, IOptimizationP
 OVERRIDES(Old, )
 OVERRIDES(New, TRTNOEXCEPT)
 
-struct Log : ILogger {
+struct TENSORRTAPI TRT_DEPRECATED Log : ILogger {
   std::string errors;
   void log(Severity severity, const char* message) override { errors += severity <= Severity::kERROR ? message : ""; }
 };
@@ -170,6 +116,147 @@ struct Recorder : IErrorRecorder {
   RefCount incRefCount() noexcept override { return ++users; }
   RefCount decRefCount() noexcept override { return --users; }
 };
+
+template <class Object>
+std::unique_ptr<Object> owned(Object* object) {
+  CHECK(object != nullptr);
+  return std::unique_ptr<Object>(object);
+}
+
+bool same(const Dims& a, const Dims& b) { return a.nbDims == b.nbDims && std::equal(a.d, a.d + a.nbDims, b.d); }
+bool same(const char* a, const char* b) { return a != nullptr && std::string(a) == b; }
+
+// Gives one batch.
+struct Calibrator : IInt8MinMaxCalibrator {
+  float batch[4] = {1, -127, 2, 3};
+  int asked = 0;
+  std::string cache;
+  int getBatchSize() const override { return 2; }
+  bool getBatch(void* bindings[], const char* names[], int count) override {
+    bindings[0] = batch;
+    return count == 1 && same(names[0], "x") && asked++ == 0;
+  }
+  const void* readCalibrationCache(size_t&) override { return nullptr; }
+  void writeCalibrationCache(const void* text, size_t size) override {
+    cache.assign(static_cast<const char*>(text), size);
+  }
+};
+
+void check_version_5() {
+  Log log;
+  Calibrator calibrator;
+  const auto builder = owned(createInferBuilder(log));
+  const auto network = owned(builder->createNetwork());
+  const float kernel[] = {1, 0, 0, -1};
+  ITensor* x = network->addInput("x", DataType::kFLOAT, DimsCHW(2, 1, 1));
+  ITensor* y = network->addFullyConnected(*x, 2, Weights{DataType::kFLOAT, kernel, 4}, Weights{})->getOutput(0);
+  y->setName("y");
+  CHECK(!y->dynamicRangeIsSet() && y->setDynamicRange(-127, 127) && y->dynamicRangeIsSet());
+  network->markOutput(*y);
+
+  CHECK(!builder->getFp16Mode() && !builder->getInt8Mode() && builder->getMaxBatchSize() == 1);
+  builder->setMaxBatchSize(3);
+  builder->setMaxWorkspaceSize(1 << 20);
+  builder->setFp16Mode(true);
+  builder->setInt8Mode(true);
+  builder->setInt8Calibrator(&calibrator);
+  CHECK(builder->getFp16Mode() && builder->getInt8Mode() && builder->getMaxWorkspaceSize() == 1 << 20);
+  const auto engine = owned(builder->buildCudaEngine(*network));
+  CHECK(calibrator.cache.find("\nx: 3f800000\n") != std::string::npos);
+
+  CHECK(engine->getMaxBatchSize() == 3 && engine->getBindingIndex("y") == 1 && same(engine->getBindingName(0), "x"));
+  CHECK(engine->bindingIsInput(0) && !engine->bindingIsInput(1) && engine->getBindingDataType(1) == DataType::kFLOAT);
+  CHECK(same(engine->getBindingDimensions(1), Dims3(2, 1, 1)));
+  CHECK(engine->getBindingVectorizedDim(0) == -1 && engine->getBindingComponentsPerElement(0) == 1);
+  float in[] = {1, 2, 3.2F, 4}, out[4] = {};
+  void* bindings[] = {in, out};
+  const auto context = owned(engine->createExecutionContext());
+  CHECK(context->execute(1, bindings) && std::abs(out[1] + 2) < 0.01 && out[2] == 0);
+  CHECK(context->enqueue(2, bindings, nullptr, nullptr) && std::abs(out[2] - 3) < 0.01 && log.errors.empty());
+}
+
+// As samples do, it overrides the config and destroys that through the base.
+void check_onnx_config() {
+  struct Config : nvonnxparser::IOnnxConfig {
+    explicit Config(bool& flag) : destroyed(flag) {}
+    ~Config() override { destroyed = true; }
+    Verbosity getVerbosityLevel() const noexcept override { return 7; }
+    bool& destroyed;
+  };
+  bool destroyed = false;
+  nvonnxparser::IOnnxConfig *own = new Config(destroyed), *plain = nvonnxparser::createONNXConfig();
+  plain->setModelFileName("model.onnx");
+  CHECK(own->getVerbosityLevel() == 7 && same(plain->getModelFileName(), "model.onnx"));
+  own->destroy();
+  plain->destroy();
+  CHECK(destroyed);
+}
+
+void check_parsing_and_refitting(const char* model) {
+  using nvonnxparser::OnnxParserFlag;
+  Log log;
+  const auto builder = owned(createInferBuilder(log));
+  const auto network = owned(builder->createNetworkV2(0));
+  const auto parser = owned(nvonnxparser::createParser(*network, log));
+  parser->setFlag(OnnxParserFlag::kNATIVE_INSTANCENORM);
+  CHECK(parser->getFlag(OnnxParserFlag::kNATIVE_INSTANCENORM));
+  CHECK(!parser->parse("no model", 8) && parser->getNbErrors() == 1);
+  CHECK(parser->getError(0)->code() == nvonnxparser::ErrorCode::kMODEL_DESERIALIZE_FAILED);
+  CHECK(parser->parseFromFile(model, 0));
+
+  const auto config = owned(builder->createBuilderConfig());
+  for (const int batch : {1, 2}) {
+    IOptimizationProfile* profile = builder->createOptimizationProfile();
+    for (int i = 0; i < 3; ++i) profile->setDimensions("x", static_cast<OptProfileSelector>(i), Dims2(batch, 2));
+    CHECK(config->addOptimizationProfile(profile) == batch - 1);
+    CHECK(config->setCalibrationProfile(profile) && config->getCalibrationProfile() == profile);
+  }
+  config->setInt8Calibrator(&an_Old);
+  config->setProgressMonitor(&an_New);
+  config->setMaxWorkspaceSize(5);
+  config->setFlag(BuilderFlag::kSTRIP_PLAN);
+  CHECK(config->getInt8Calibrator() == &an_Old && config->getProgressMonitor() == &an_New);
+  CHECK(config->getMemoryPoolLimit(MemoryPoolType::kWORKSPACE) == 5 && config->getMaxWorkspaceSize() == 5);
+  const auto plan = owned(builder->buildSerializedNetwork(*network, *config));
+  const auto engine = owned(owned(createInferRuntime(log))->deserializeCudaEngine(plan->data(), plan->size()));
+  CHECK(same(engine->getProfileDimensions(2, 1, OptProfileSelector::kMAX), Dims2(2, 2)));
+
+  const auto refitter = owned(createInferRefitter(*engine, log));
+  const char* name = nullptr;
+  WeightsRole role = WeightsRole::kANY;
+  CHECK(refitter->getAllWeights(0, nullptr) == 1 && refitter->getMissingWeights(1, &name) == 1 && same(name, "b"));
+  CHECK(refitter->getAll(0, nullptr, nullptr) == 1 && refitter->getMissing(1, &name, &role) == 1);
+  CHECK(role == WeightsRole::kCONSTANT && !refitter->refitCudaEngine());
+  const auto weights = owned(nvonnxparser::createParserRefitter(*refitter, log));
+  CHECK(weights->refitFromFile(model) && refitter->refitCudaEngine());
+
+  const auto context = owned(engine->createExecutionContext());
+  const float in[] = {1, 2, 3, 4};
+  float out[4] = {};
+  context->setProfiler(&an_Old);
+  CHECK(context->getProfiler() == &an_Old && context->inferShapes(1, &name) == 1 && same(name, "x"));
+  CHECK(context->setOptimizationProfile(1) && !context->allInputDimensionsSpecified());
+  CHECK(context->setBindingDimensions(2, Dims2(2, 2)) && context->allInputDimensionsSpecified());
+  CHECK(!context->setInputTensorAddress("y", in) && !context->setOutputTensorAddress("x", out));
+  CHECK(context->setInputTensorAddress("x", in) && context->setOutputTensorAddress("y", out));
+  CHECK(context->getTensorAddress("x") == in && context->enqueueV3(nullptr) && out[0] == 11 && out[3] == 24);
+  float again[4] = {};
+  void* bindings[] = {nullptr, nullptr, out, again};
+  CHECK(context->enqueueV2(bindings, nullptr, nullptr) && again[3] == 44);
+}
+
+void check_shape_values() {
+  Log log;
+  const auto builder = owned(createInferBuilder(log));
+  IOptimizationProfile* profile = builder->createOptimizationProfile();
+  const int32_t narrow[] = {3, 4};
+  const int64_t wide[] = {5, 6};
+  CHECK(profile->setShapeValues("s", OptProfileSelector::kMIN, narrow, 2) && !profile->isValid());
+  CHECK(profile->setShapeValuesV2("s", OptProfileSelector::kOPT, wide, 2));
+  CHECK(profile->setShapeValuesV2("s", OptProfileSelector::kMAX, wide, 2) && profile->isValid());
+  CHECK(profile->getShapeValuesV2("s", OptProfileSelector::kMIN)[1] == 4);
+  CHECK(profile->getShapeValues("s", OptProfileSelector::kMAX)[1] == 6);
+}
 
 // Releases the objects from the `first` on, and uses those that are left after each.
 void release_in_turn(size_t first, bool backwards) {
@@ -221,8 +308,12 @@ void release_in_turn(size_t first, bool backwards) {
   CHECK(recorder.users == 0 && recorder.getNbErrors() == 2 && log.errors.empty());
 }
 
-int main() {
-  CHECK(getInferLibVersion() == NV_TENSORRT_VERSION);
+int main(int argc, char** argv) {
+  CHECK(argc == 2 && getInferLibVersion() == NV_TENSORRT_VERSION);
+  check_version_5();
+  check_onnx_config();
+  check_parsing_and_refitting(argv[1]);
+  check_shape_values();
   for (size_t first = 0; first < 7; ++first) {
     for (const bool backwards : {false, true}) release_in_turn(first, backwards);
   }

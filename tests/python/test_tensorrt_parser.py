@@ -9,13 +9,9 @@ from examples.tensorrt.memory import DeviceArray
 from onnx_helpers import assert_same, normal, onnxruntime_outputs, parse
 from trt_helpers import build, build_and_run, new_config, new_network, parsed, run
 
+pytestmark = pytest.mark.usefixtures("cpu_unless_chosen")
+
 Type = trt.LayerType
-
-
-@pytest.fixture(autouse=True)
-def cpu_unless_chosen(request, monkeypatch):
-    if "trt_device" not in request.fixturenames:
-        monkeypatch.setenv("TRIVET_DEVICE", "cpu")
 
 
 def classifier(batch=1, stride=1, activation="Relu", target=None, seed=0, **weights):
@@ -192,7 +188,8 @@ def test_a_parsed_network_is_rewired_extended_and_refitted(trt_device, tmp_path)
 def test_a_subgraph_follows_edits_round_it():
     graph = """(bool c, float[2] x) => (float[] y, float[] k) {
         a = Relu (x)
-        y = If (c) <then_branch = t () => (float[] p) { p = Add (a, k) }, else_branch = e () => (float[] q) { q = Neg (a) }>
+        y = If (c) <then_branch = t () => (float[] p) { p = Add (a, k) },
+                    else_branch = e () => (float[] q) { q = Neg (a) }>
     }"""
     builder, network = parsed(parse(graph, k=np.float32([5])))
     network.get_input(1).shape = (3,)
@@ -222,6 +219,7 @@ def test_every_faulty_node_is_reported_and_nothing_is_built():
         (5, "extra", "Relu", "UNSUPPORTED_NODE_ATTR"),
     ]
     first = errors[0]
+    assert isinstance(first, trt.ParserError)
     assert (
         str(first) == f"In node 1 with name: odd and operator: Odd ({first.func()}): UNSUPPORTED_NODE: {first.desc()}"
     )

@@ -1,9 +1,5 @@
 """The defaults of TensorRT's layers, their accessors, and what they say to arguments that do not fit."""
 
-import os
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -176,8 +172,7 @@ MISFITS = [
 
 
 @pytest.fixture
-def sheet(monkeypatch):
-    monkeypatch.setenv("TRIVET_DEVICE", "cpu")
+def sheet(cpu_unless_chosen):
     return Sheet()
 
 
@@ -240,10 +235,3 @@ def test_two_layers_are_refused_by_name(sheet):
     assert sheet.network.add_dist_collective(image) is None
     assert "MoE" in sheet.builder.logger.errors
     assert "DistCollective" in sheet.builder.logger.errors
-
-
-def test_the_accessors_in_cpp11(shim, tmp_path):
-    source, program = Path(__file__).parents[1] / "tensorrt/layers.cpp", tmp_path / "layers"
-    flags = ["-std=c++11", "-Wall", "-Wextra", "-Werror", f"-I{shim}/include", f"-L{shim}/lib", "-lnvinfer"]
-    subprocess.run([os.environ.get("CXX", "c++"), source, *flags, f"-Wl,-rpath,{shim}/lib", "-o", program], check=True)
-    subprocess.run([program], env=os.environ | {"TRIVET_DEVICE": "cpu"}, check=True)

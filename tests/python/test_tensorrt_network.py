@@ -9,14 +9,10 @@ import trivet as trt
 from onnx_helpers import normal
 from trt_helpers import build, build_and_run, new_config, new_network, run
 
+pytestmark = pytest.mark.usefixtures("cpu_unless_chosen")
+
 SUM = trt.ElementWiseOperation.SUM
 STRONGLY_TYPED = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-
-
-@pytest.fixture(autouse=True)
-def cpu_unless_chosen(request, monkeypatch):
-    if "trt_device" not in request.fixturenames:
-        monkeypatch.setenv("TRIVET_DEVICE", "cpu")
 
 
 def relu(network, x):
@@ -249,7 +245,7 @@ def test_a_strongly_typed_network_takes_no_requests():
 
 
 def test_shape_tensors_are_those_that_decide_sizes():
-    builder, network = new_network()
+    _, network = new_network()
     x, sizes = network.add_input("x", trt.float32, (6,)), network.add_input("sizes", trt.int32, (2,))
     picks = network.add_input("picks", trt.int32, (2,))
     mark(network, network.add_gather(x, picks, 0).get_output(0), "picked")

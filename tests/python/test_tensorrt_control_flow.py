@@ -158,8 +158,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("words", FAULTS)
-def test_a_faulty_structure_is_refused(words, monkeypatch):
-    monkeypatch.setenv("TRIVET_DEVICE", "cpu")
+def test_a_faulty_structure_is_refused(words, cpu_unless_chosen):
     net = Writer()
     net.mark(y=FAULTS[words](net, net.input("x", 2)))
     assert words in net.why_not_built()
