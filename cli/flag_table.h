@@ -9,25 +9,31 @@
 
 namespace trivet::cli {
 
-// The parts of the help, in order.
-enum class Group : uint8_t { Model, Build, Precisions, Device, Run, Report };
+// The parts of the help, in order. Of the last three it gives only the names.
+enum class Group : uint8_t { Model, Build, Precisions, Device, Run, Report, Tune, Rare, Hint, Refused };
 
 struct Flag {
   Group group;
   std::string_view name;
   std::string_view value;  // As the help shows it. A switch has none, and ignores one that it is given.
-  std::string_view help;
+  std::string_view help;   // Or why it is ignored or refused
   void (*apply)(Options& options, std::string_view value);
 };
 
 std::span<const Flag> building_flags();
 std::span<const Flag> running_flags();
+std::span<const Flag> compatible_flags();
 // Those, and any others.
 const std::vector<Flag>& all_flags();
 
 template <bool Options::*member>
 void turn_on(Options& options, std::string_view /*value*/) {
   options.*member = true;
+}
+
+template <bool Options::*member>
+void turn_off(Options& options, std::string_view /*value*/) {
+  options.*member = false;
 }
 
 template <auto member>

@@ -29,6 +29,19 @@ void add_weights(Options& options, std::string_view value) { options.weights.emp
 
 void add_plugins(Options& options, std::string_view value) { options.plugins.emplace_back(value); }
 
+void set_compatibility(Options& options, std::string_view value) {
+  check_choice(value, {"none", "ampere+", "sameComputeCapability"});
+  options.portable = options.portable || value == "ampere+";
+}
+
+void set_dla_core(Options& options, std::string_view value) { options.wants_dla = parse_integer(value, -1) >= 0; }
+
+void set_layer_devices(Options& options, std::string_view value) {
+  for (const auto& [layer, device] : parse_list(value)) {
+    if (choose<bool>(device, {{"GPU", false}, {"DLA", true}})) options.wants_dla = true;
+  }
+}
+
 using enum Group;
 
 constexpr Flag kFlags[] = {
@@ -37,8 +50,6 @@ constexpr Flag kFlags[] = {
     {Model, "loadEngine", "FILE", "Load an engine instead of building one", set_text<&Options::load_engine>},
     {Model, "saveEngine", "FILE", "Save the engine", set_text<&Options::save_engine>},
     {Model, "plugins", "FILE", "A library of plugins to load first; may be repeated", add_plugins},
-    {Model, "staticPlugins", "FILE", "The same", add_plugins},
-    {Model, "dynamicPlugins", "FILE", "The same", add_plugins},
     {Model, "safe", "", "Build, save or load in the restricted mode", turn_on<&Options::safe>},
     {Model, "skipInference", "", "Stop once the engine is built or loaded", turn_on<&Options::skip_inference>},
 
@@ -49,7 +60,6 @@ constexpr Flag kFlags[] = {
     {Build, "builderOptimizationLevel", "N", "At 0, nothing is rewritten, fused or tuned (default: 3)",
      set_optimization_level},
     {Build, "stripWeights", "", "Leave the weights out; trivet refit puts them back", turn_on<&Options::strip_weights>},
-    {Build, "refit", "", "Changes nothing: every engine can be refitted", ignore},
     {Build, "portable", "", "Store the network too, so that the engine loads on any device",
      turn_on<&Options::portable>},
     {Build, "timingCacheFile", "FILE", "Read and update the timings that choose tactics",
@@ -96,6 +106,21 @@ constexpr Flag kFlags[] = {
     {Device, "target", "cpu|sm_NN", "Build for sm_75, 80, 86, 87, 89, 90, 100 or 120 with no GPU, and do not run",
      set_text<&Options::target>},
     {Device, "cpuThreads", "N", "Default: every core that the process may use", set_count<&Options::cpu_threads>},
+    {Device, "useDLACore", "N", "Trivet cannot drive a DLA, so this fails without the next", set_dla_core},
+    {Device, "allowGPUFallback", "", "Run the DLA's layers on the GPU", turn_on<&Options::allow_gpu_fallback>},
+
+    {Rare, "staticPlugins", "FILE", "", add_plugins},
+    {Rare, "dynamicPlugins", "FILE", "", add_plugins},
+    {Rare, "buildOnly", "", "", turn_on<&Options::skip_inference>},
+    {Rare, "weightless", "", "", turn_on<&Options::strip_weights>},
+    {Rare, "stripAllWeights", "", "", turn_on<&Options::strip_weights>},
+    {Rare, "refitFromOnnx", "FILE", "", set_text<&Options::refit_onnx>},
+    {Rare, "hardwareCompatibilityLevel", "LEVEL", "", set_compatibility},
+    {Rare, "noBuilderCache", "", "", turn_on<&Options::no_builder_cache>},
+    {Rare, "restricted", "", "", turn_on<&Options::restricted>},
+    {Rare, "layerDeviceTypes", "NAME:GPU|DLA,...", "", set_layer_devices},
+    {Rare, "maxBatch", "N", "", set_parsed<&Options::max_batch, parse_positive>},
+    {Rare, "getPlanVersionOnly", "", "", turn_on<&Options::version_only>},
 };
 
 }  // namespace

@@ -6,8 +6,8 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "console.h"
+#include "input_files.h"
 
 namespace trivet::cli {
 namespace {
@@ -36,35 +36,11 @@ void fill_with(const Binding& input, const Dims& values) {
   }
 }
 
-std::string describe_mismatch(const TensorInfo& input, const std::string& file, size_t file_bytes) {
-  return formatted("{} holds {} bytes, but input \"{}\" ({} {}) takes {}", file, file_bytes, input.name,
-                   name_of(input.type), spell_shape(input.shape), bytes_of(input));
-}
-
-Bytes map_input_file(const TensorInfo& input, const std::string& file) {
-  Bytes bytes = map_file(file);
-  // trtexec lets twice the size through, and scripts rely on it.
-  if (bytes.size() != bytes_of(input) && bytes.size() != 2 * bytes_of(input)) {
-    fail("{}. The file must hold raw values, with no header.", describe_mismatch(input, file, bytes.size()));
-  }
-  return bytes;
-}
-
-void fill_from_file(const Binding& input, const std::string& file) {
-  const Bytes bytes = map_input_file(input, file);
-  if (bytes.size() != input.bytes) {
-    warn("{}: using the first half. If the file's values are of a wider type, convert them first.",
-         describe_mismatch(input, file, bytes.size()));
-  }
-  std::copy_n(bytes.data(), input.bytes, input.host.get());
-}
-
 }  // namespace
 
 void check_input_files(std::span<const TensorInfo> inputs, const ByName<std::string>& files) {
   for (const TensorInfo& input : inputs) {
-    const std::string* file = find_by_name(files, input.name);
-    if (file && !is_pipe(*file)) map_input_file(input, *file);
+    if (const std::string* file = find_by_name(files, input.name)) check_input_file(input, *file);
   }
 }
 

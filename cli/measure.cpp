@@ -1,112 +1,174 @@
 #include "measure.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <future>
+#include <thread>
 
 #include "check.h"
-#include "stopwatch.h"
+#include "console.h"
+#include "lane.h"
+#include "layer_info.h"
 
 namespace trivet::cli {
 namespace {
 
-// A query from its launch until its times are read.
-class Query {
- public:
-  explicit Query(const Device& device)
-      : started_(check(device.create_event())),
-        copied_in_(check(device.create_event())),
-        computed_(check(device.create_event())),
-        finished_(check(device.create_event())) {}
+void sleep_for(double milliseconds) {
+  if (milliseconds > 0) std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(milliseconds));
+}
 
-  void launch(Stream& stream, Context& context, const Bindings& bindings, const Stopwatch& clock) {
-    check(stream.record(started_));
-    for (const Binding& input : bindings.inputs) check(stream.copy(input.device.get(), input.host.get(), input.bytes));
-    check(stream.record(copied_in_));
-    enqueue_.start = clock.milliseconds();
-    check(context.enqueue(stream.handle()));
-    enqueue_.length = clock.milliseconds() - enqueue_.start;
-    check(stream.record(computed_));
-    for (const Binding& output : bindings.outputs) {
-      check(stream.copy(output.host.get(), output.device.get(), output.bytes));
-    }
-    check(stream.record(finished_));
-  }
+// Each stream runs at least this many queries, for at least this long.
+struct Goal {
+  size_t queries = 0;
+  double seconds = 0;
 
-  QueryTimes wait(const Event& origin) const {
-    check(finished_.synchronize());
-    const auto between = [&](const Event& start, const Event& end) {
-      return Interval{check(start.milliseconds_since(origin)), check(end.milliseconds_since(start))};
-    };
-    return {0, enqueue_, between(started_, copied_in_), between(copied_in_, computed_), between(computed_, finished_)};
-  }
-
- private:
-  Event started_, copied_in_, computed_, finished_;
-  Interval enqueue_;
+  // Such a run never reports, so it keeps nothing.
+  bool is_endless() const { return seconds < 0; }
 };
 
 class Runner {
  public:
-  Runner(const Device& device, Context& context, const Bindings& bindings)
-      : context_(context),
-        bindings_(bindings),
-        stream_(check(device.create_stream())),
-        origin_(check(device.create_event())),
-        queries_{Query(device), Query(device)} {}
+  Runner(const Device& device, std::span<BoundContext> contexts, const Options& options)
+      : device_(device), options_(options), captures_(options.cuda_graph) {
+    lanes_.reserve(contexts.size());
+    for (BoundContext& bound : contexts) lanes_.emplace_back(device, bound, static_cast<int>(lanes_.size()), options);
+  }
 
-  // Runs at least `count` queries for at least `seconds`, and hands each one's times to `take`. The next query is
-  // queued before the last is awaited, so that a GPU's times do not include waiting for the host.
-  template <class Take>
-  void run(size_t count, double seconds, Take take) {
-    check(stream_.record(origin_));
-    const Stopwatch stopwatch;
-    size_t launched = 0;
-    for (; launched < count || stopwatch.seconds() < seconds; ++launched) {
-      queries_[launched % 2].launch(stream_, context_, bindings_, stopwatch);
-      if (launched > 0) take(queries_[(launched - 1) % 2].wait(origin_));
-    }
-    if (launched > 0) take(queries_[(launched - 1) % 2].wait(origin_));
+  Measurement measure() {
+    const bool on_gpu = device_.kind() == DeviceKind::Cuda;
+    const double run_milliseconds = on_gpu ? prime(std::nullopt) : 0;
+    if (!on_gpu && options_.no_data_transfers) std::ranges::for_each(lanes_, &Lane::copy_in_now);
+    sleep_for(options_.sleep_ms);
+    const size_t warm_up_queries = run({.seconds = options_.warm_up_ms / 1000}).queries.size();
+    if (on_gpu && lanes_.size() > 1 && options_.warm_up_ms > 0) choose_lookahead(run_milliseconds);
+
+    Measurement measurement = run({static_cast<size_t>(std::max(options_.iterations, 1)), options_.duration_seconds});
+    measurement.warm_up_queries = warm_up_queries;
+    std::ranges::stable_sort(measurement.queries, {}, [](const QueryTimes& query) { return query.compute.start; });
+    if (options_.no_data_transfers) lanes_.front().copy_out_now();
+    check(limit_lookahead(device_, std::nullopt));
+    return measurement;
   }
 
  private:
-  Context& context_;
-  const Bindings& bindings_;
-  Stream stream_;
-  Event origin_;
-  Query queries_[2];
+  // Returns the milliseconds that one run takes alone.
+  double prime(std::optional<int> lookahead) {
+    check(limit_lookahead(device_, lookahead));
+    double milliseconds = 0;
+    for (Lane& lane : lanes_) {
+      milliseconds = lane.prime();
+      if (const Status captured = captures_ ? lane.capture_run() : Status(); !captured) {
+        warn("--useCudaGraph has no effect: {}", captured.message());
+        captures_ = false;
+      }
+    }
+    return milliseconds;
+  }
+
+  // Kernels that start early hold their multiprocessors while they wait, which keeps out other streams' kernels that
+  // could run. Whether that costs more than it saves depends on the model, so it is tried.
+  void choose_lookahead(double run_milliseconds) {
+    constexpr double kTrialSeconds = 0.05, kLongestRunMilliseconds = 2;
+    if (run_milliseconds > kLongestRunMilliseconds) return;
+    std::optional<int> best;
+    double best_rate = 0;
+    std::vector<std::string> results;
+    for (const std::optional<int> lookahead : std::initializer_list<std::optional<int>>{std::nullopt, 3, 1, 0}) {
+      prime(lookahead);
+      const double rate = run({1, kTrialSeconds}).queries_per_second();
+      results.push_back(formatted("{}: {:.0f} qps", lookahead ? std::to_string(*lookahead) : "any", rate));
+      if (rate <= best_rate) continue;
+      best = lookahead;
+      best_rate = rate;
+    }
+    info("Using the fastest limit on kernels that start early ({})", join(results, ", "));
+    prime(best);
+  }
+
+  Measurement run(const Goal& goal) {
+    const Origin origin(device_);
+    Measurement result;
+    if (!options_.threads) {
+      result.queries = drive(lanes_, goal, origin);
+      result.wall_seconds = origin.clock.seconds();
+      return result;
+    }
+    std::vector<std::future<std::vector<QueryTimes>>> threads;
+    for (Lane& lane : lanes_) {
+      threads.push_back(std::async(std::launch::async, [&, own = &lane] { return drive({own, 1}, goal, origin); }));
+    }
+    for (const auto& thread : threads) thread.wait();
+    result.wall_seconds = origin.clock.seconds();
+    for (auto& thread : threads) std::ranges::copy(thread.get(), std::back_inserter(result.queries));
+    return result;
+  }
+
+  std::vector<QueryTimes> drive(std::span<Lane> lanes, const Goal& goal, const Origin& origin) {
+    const auto is_met = [&](size_t rounds) {
+      return !goal.is_endless() && rounds >= goal.queries && origin.clock.seconds() >= goal.seconds;
+    };
+    std::vector<QueryTimes> finished;
+    try {
+      for (size_t rounds = 0; !has_failed_ && !is_met(rounds); ++rounds) {
+        if (rounds > 0 && options_.idle_ms > 0) {
+          for (Lane& lane : lanes) lane.drain(origin, finished);
+          sleep_for(options_.idle_ms);
+        }
+        for (Lane& lane : lanes) lane.launch(origin, finished);
+        if (goal.is_endless()) finished.clear();
+      }
+      for (Lane& lane : lanes) lane.drain(origin, finished);
+    } catch (...) {
+      has_failed_ = true;
+      throw;
+    }
+    return finished;
+  }
+
+  const Device& device_;
+  const Options& options_;
+  bool captures_;
+  std::vector<Lane> lanes_;
+  std::atomic<bool> has_failed_ = false;  // Stops the other threads.
 };
 
 }  // namespace
 
-Measurement measure(const Device& device, Context& context, const Bindings& bindings, const Options& options) {
-  Runner runner(device, context, bindings);
-  Measurement measurement;
-  const auto discard = [&](const QueryTimes& /*times*/) { ++measurement.warm_up_queries; };
-  runner.run(0, options.warm_up_ms / 1000, discard);
-  // A run without end never reports, so it keeps nothing.
-  if (options.duration_seconds < 0) runner.run(SIZE_MAX, 0, discard);
+// A lane has three streams. By default CUDA spreads all streams over 8 queues, and those that share one hold each other
+// up.
+void reserve_queues(int streams) {
+  if (streams > 2) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
+}
 
-  const Stopwatch stopwatch;
-  runner.run(std::max(options.iterations, 1), options.duration_seconds,
-             [&](const QueryTimes& times) { measurement.queries.push_back(times); });
-  measurement.wall_seconds = stopwatch.seconds();
-  return measurement;
+Measurement measure(const Device& device, std::span<BoundContext> contexts, const Options& options) {
+  return Runner(device, contexts, options).measure();
 }
 
 StepProfile profile_steps(const LoadedEngine& loaded, Context& context, const Options& options) {
   const Stream stream = check(loaded.device.create_stream());
-  const std::vector<StepInfo> steps = loaded.engine.steps();
+  const auto run = [&] {
+    check(context.enqueue(stream.handle()));
+    return check(context.step_milliseconds());
+  };
+  check(context.time_steps(true));
+  // The first run prepares each step, and on a GPU the second records it.
+  run();
+  if (loaded.device.kind() == DeviceKind::Cuda) run();
+
+  std::vector<StepInfo> steps = loaded.engine.steps();
   std::vector<std::vector<double>> times(steps.size());
   StepProfile profile;
-  check(context.time_steps(true));
   for (const Stopwatch clock;
        profile.runs < std::max(options.iterations, 1) || clock.seconds() < options.duration_seconds; ++profile.runs) {
-    check(context.enqueue(stream.handle()));
-    const std::vector<double> run = check(context.step_milliseconds());
-    for (size_t i = 0; i < steps.size(); ++i) times[i].push_back(run[i]);
+    const std::vector<double> milliseconds = run();
+    for (size_t i = 0; i < steps.size(); ++i) times[i].push_back(milliseconds[i]);
   }
   check(context.time_steps(false));
+  const std::vector<std::string> names = layer_names(loaded.engine);
   for (size_t i = 0; i < steps.size(); ++i) {
     const Statistics statistics(std::move(times[i]));
+    steps[i].name = names[i];
     profile.steps.push_back({steps[i], statistics.total(), statistics.mean(), statistics.median()});
   }
   return profile;

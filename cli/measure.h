@@ -1,16 +1,19 @@
 #pragma once
 
-#include "bindings.h"
-#include "engines.h"
-#include "options.h"
+#include <span>
+
+#include "contexts.h"
 #include "timings.h"
 
 namespace trivet::cli {
 
-// Warms up, then times queries: inputs in, one run, outputs out. The outputs are left in their host memory.
-Measurement measure(const Device& device, Context& context, const Bindings& bindings, const Options& options);
+// Call it before a GPU is opened.
+void reserve_queues(int streams);
 
-// Runs a context that is bound and warm, and times each step.
+// Warms up, then times queries: inputs in, one run, outputs out. The outputs are left in their host memory.
+Measurement measure(const Device& device, std::span<BoundContext> contexts, const Options& options);
+
+// Runs a context that has been measured, and times each step.
 StepProfile profile_steps(const LoadedEngine& loaded, Context& context, const Options& options);
 
 }  // namespace trivet::cli

@@ -13,7 +13,10 @@
 
 namespace trivet::cli {
 
-enum class Command : uint8_t { BuildAndRun, Refit, Strip };
+enum class Command : uint8_t { BuildAndRun, Refit, Strip, Tune };
+
+// Numbered as TensorRT's ProfilingVerbosity.
+enum class LayerDetail : uint8_t { Names, None, All };
 
 struct ProfileShapes {
   ByName<Dims> min, opt, max;
@@ -26,7 +29,9 @@ struct Options {
   std::filesystem::path onnx;
   std::filesystem::path load_engine;
   std::filesystem::path save_engine;
+  std::filesystem::path refit_onnx;
   std::vector<std::filesystem::path> weights, plugins;
+  bool version_only = false;
 
   bool fp16 = false, bf16 = false, int8 = false, fp8 = false;
   bool no_tf32 = false;
@@ -42,36 +47,61 @@ struct Options {
   std::optional<double> max_error;
 
   bool safe = false;
+  bool restricted = false;
   bool strip_weights = false;
   bool portable = false;
   std::filesystem::path timing_cache_file;
+  bool no_builder_cache = false;
   bool strict_timing_cache = false;
   bool error_on_timing_cache_miss = false;
   std::filesystem::path dump_kernels;
   int optimization_level = 3;
   std::map<int, ProfileShapes> profiles;  // By number
   int described_profile = 0;              // The one that flags add to
+  std::optional<int> max_batch;
 
   std::string device;
   std::string target;
   int cpu_threads = 0;
+  bool wants_dla = false, allow_gpu_fallback = false;
 
   bool skip_inference = false;
   int use_profile = 0;
   ByName<Dims> shapes;
+  std::optional<int> batch;
   ByName<std::string> load_inputs;
   int iterations = 10;
   double duration_seconds = 3;  // Negative is endless.
   double warm_up_ms = 200;
+  double sleep_ms = 0, idle_ms = 0;
+  int streams = 1;
+  bool threads = false, cuda_graph = false, spin_wait = false;
+  bool no_data_transfers = false, expose_dma = false;
+  bool time_deserialize = false, time_refit = false;
 
-  std::filesystem::path export_output;
+  std::optional<double> latency_limit_ms;
+  std::vector<Precision> tried_precisions;
+  std::vector<int> tried_batches, tried_streams = {1, 2, 4};
+
+  std::vector<double> percentiles = {90, 95, 99};
+  int averaged_runs = 10;
+  bool dump_output = false, dump_profile = false, dump_layer_info = false;
+  bool dump_profiles = false, dump_raw_bindings = false;
+  bool separate_profile_run = false;
+  std::optional<LayerDetail> layer_detail;
+  std::filesystem::path export_output, export_times, export_profile, export_layer_info;
   std::filesystem::path report;
   bool dump_refit = false;
   bool verbose = false;
 
-  bool needs_profile() const { return !report.empty(); }
+  bool names_new_weights() const { return !weights.empty() || !refit_onnx.empty(); }
+  bool needs_profile() const { return dump_profile || !export_profile.empty() || !report.empty(); }
+  bool summarizes() const { return !needs_profile() || separate_profile_run || !report.empty(); }
   bool targets_absent_gpu() const { return !target.empty() && target != "cpu"; }
-  bool runs_engine() const { return command == Command::BuildAndRun && !skip_inference && !targets_absent_gpu(); }
+  bool runs_engine() const {
+    const bool is_for_running = command != Command::Refit && command != Command::Strip;
+    return is_for_running && !skip_inference && !time_deserialize && !targets_absent_gpu();
+  }
 };
 
 // Refuses flags that contradict each other, and files that would only fail after a long build. Then loads the

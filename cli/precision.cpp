@@ -7,22 +7,7 @@
 namespace trivet::cli {
 namespace {
 
-template <class T>
-T choose(std::string_view text, std::initializer_list<std::pair<std::string_view, T>> choices) {
-  for (const auto& [name, value] : choices) {
-    if (name == text) return value;
-  }
-  fail("expected one of {}, but got \"{}\"", join(choices, ", ", [](const auto& each) { return each.first; }), text);
-}
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
-    end = text.find(separator);
-    pieces.push_back(text.substr(0, end));
-  }
-  return pieces;
-}
+constexpr std::initializer_list<std::string_view> kPrecisionNames = {"fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
 
 DType parse_type(std::string_view text) {
   using enum DType;
@@ -57,7 +42,10 @@ IoFormat parse_io_format(std::string_view text) {
   const size_t colon = text.find(':');
   if (colon == std::string_view::npos) fail("expected type:format, such as fp16:chw, but got \"{}\"", text);
   std::vector<TensorFormat> formats;
-  std::ranges::transform(split(text.substr(colon + 1), '+'), std::back_inserter(formats), parse_format);
+  for (const std::string_view name : split(text.substr(colon + 1), '+')) {
+    if (name != "dla_linear" && name != "dla_hwc4") formats.push_back(parse_format(name));
+  }
+  if (formats.empty()) fail("there is no DLA, and so none of its formats. Use chw, or chw4 for dla_hwc4.");
   const bool has_linear = std::ranges::count(formats, TensorFormat::Linear) > 0;
   return {parse_type(text.substr(0, colon)), has_linear ? TensorFormat::Linear : formats.front()};
 }
@@ -77,9 +65,19 @@ std::map<std::string, IoFormat> by_position(std::span<const IoFormat> formats, s
 }  // namespace
 
 Precision parse_precision(std::string_view text) {
-  using enum Precision;
-  return choose<Precision>(
-      text, {{"fp32", FP32}, {"tf32", TF32}, {"fp16", FP16}, {"bf16", BF16}, {"int8", INT8}, {"fp8", FP8}});
+  check_choice(text, kPrecisionNames);
+  return static_cast<Precision>(std::ranges::find(kPrecisionNames, text) - kPrecisionNames.begin());
+}
+
+std::string_view spell_precision(Precision precision) {
+  return kPrecisionNames.begin()[static_cast<size_t>(precision)];
+}
+
+std::string spell_type(DType type) {
+  if (type == DType::BFloat16) return "bf16";
+  if (type == DType::Float8E4M3FN) return "fp8";
+  std::string name(name_of(type));
+  return name.starts_with("float") ? name.replace(0, 5, "fp") : name;
 }
 
 PrecisionConstraints parse_constraints(std::string_view text) {

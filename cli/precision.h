@@ -10,6 +10,9 @@
 namespace trivet::cli {
 
 Precision parse_precision(std::string_view text);
+std::string_view spell_precision(Precision precision);
+// As flags spell it, such as "fp32".
+std::string spell_type(DType type);
 PrecisionConstraints parse_constraints(std::string_view text);
 CalibrationMethod parse_calibration_method(std::string_view text);
 // "type+type"

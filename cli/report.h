@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 
 #include "bindings.h"
+#include "options.h"
 #include "timings.h"
 
 namespace trivet::cli {
@@ -13,6 +15,9 @@ std::string spell_mebibytes(size_t bytes);
 
 void print_steps(const Engine& engine);
 void print_bindings(const Bindings& bindings);
-void print_summary(const Measurement& measurement);
+void print_profiles(const Engine& engine);
+void print_summary(const Measurement& measurement, const Options& options);
+void print_outputs(std::span<const Binding> outputs);
+void print_profile(const StepProfile& profile);
 
 }  // namespace trivet::cli

@@ -3,37 +3,44 @@
 #include "check.h"
 #include "console.h"
 #include "export.h"
-#include "inputs.h"
 #include "measure.h"
 #include "report.h"
-#include "shapes.h"
 
 namespace trivet::cli {
+namespace {
+
+// For a profile alone: the warm-up, and a query for the outputs.
+Options briefly(Options options) {
+  options.iterations = 1;
+  options.duration_seconds = 0;
+  return options;
+}
+
+}  // namespace
 
 void run_inference(const LoadedEngine& loaded, const Options& options) {
-  const auto& [device, engine] = loaded;
-  Context context = check(engine.create_context());
-  const std::vector<RunInput> inputs = inputs_to_run(options, engine);
-  check(context.select_profile(options.use_profile));
-  Bindings bindings{.inputs = bind_inputs(device, context, inputs, options.load_inputs)};
-  bind_outputs(device, engine, context, bindings);
+  std::vector<BoundContext> contexts = bind_contexts(loaded, options);
+  Context& context = contexts.front().context;
+  const Bindings& bindings = contexts.front().bindings;
   print_bindings(bindings);
-  Measurement measurement;
-  try {
-    measurement = measure(device, context, bindings, options);
-  } catch (const Error& error) {
-    // Random integers are seldom valid as tokens or indices, which is no fault of the model.
-    if (!narrow_random_integers(bindings.inputs, inputs, options.load_inputs)) throw;
-    warn("With random integers, {}. Trying zeros and ones; --loadInputs gives real values.", error.what());
-    measurement = measure(device, context, bindings, options);
-  }
+  const Measurement measurement = measure(loaded.device, contexts, options.summarizes() ? options : briefly(options));
   // Only now, since it may depend on data.
   info("Activation memory: {}", spell_mebibytes(check(context.activation_bytes())));
-  print_summary(measurement);
+  if (options.summarizes()) {
+    print_summary(measurement, options);
+    if (!options.export_times.empty()) export_times(measurement, options.export_times);
+  } else {
+    warn("With a profile there is no summary{}. For both, add --separateProfileRun.",
+         options.export_times.empty() ? "" : ", and --exportTimes writes nothing");
+  }
+  if (options.dump_output) print_outputs(bindings.outputs);
   if (!options.export_output.empty()) export_outputs(bindings.outputs, options.export_output);
+  if (options.dump_raw_bindings) export_raw_bindings(bindings);
 
   StepProfile profile;
   if (options.needs_profile()) profile = profile_steps(loaded, context, options);
+  if (options.dump_profile) print_profile(profile);
+  if (!options.export_profile.empty()) export_profile(profile, options.export_profile);
 }
 
 }  // namespace trivet::cli

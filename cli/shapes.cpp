@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "check.h"
 #include "console.h"
+#include "input_files.h"
 
 namespace trivet::cli {
 namespace {
@@ -30,6 +31,29 @@ const Dims* shape_for(const ByName<Dims>& shapes, const TensorInfo& input) {
   return is_dynamic(input) || shapes.contains(input.name) ? find_by_name(shapes, input.name) : nullptr;
 }
 
+Dims with_batch(Dims shape, int batch) {
+  shape.front() = batch;
+  return shape;
+}
+
+bool only_batch_is_open(const TensorInfo& input) {
+  return has_open_batch(input) && std::ranges::count(input.shape, -1) == 1;
+}
+
+// From --shapes, or else from the input's NumPy file, or else from --batch.
+std::optional<Dims> shape_to_run(const Options& options, const TensorInfo& input) {
+  if (const Dims* given = shape_for(options.shapes, input)) return *given;
+  const std::string* file = find_by_name(options.load_inputs, input.name);
+  // An array that is saved in a format has a shape that the model does not know.
+  if (file && is_dynamic(input) && options.input_formats.empty()) {
+    std::optional<Dims> stored = stored_shape(input, *file);
+    const auto fits = [](int64_t size, int64_t declared) { return declared < 0 || size == declared; };
+    if (stored && std::ranges::equal(*stored, input.shape, fits)) return stored;
+  }
+  if (options.batch && only_batch_is_open(input)) return with_batch(input.shape, *options.batch);
+  return std::nullopt;
+}
+
 const Dims& first_given(std::initializer_list<const Dims*> shapes) {
   return **std::ranges::find_if(shapes, [](const Dims* shape) { return shape != nullptr; });
 }
@@ -50,7 +74,11 @@ std::optional<ShapeRange> given_range(const Options& options, const ProfileShape
   if (min || opt || max) {
     return ShapeRange{first_given({min, opt, max}), first_given({opt, max, min}), first_given({max, opt, min})};
   }
-  const Dims* shape = shape_for(options.shapes, input);
+  if (options.max_batch && only_batch_is_open(input)) {
+    const Dims largest = with_batch(input.shape, *options.max_batch);
+    return ShapeRange{with_batch(input.shape, 1), largest, largest};
+  }
+  const std::optional<Dims> shape = shape_to_run(options, input);
   return shape ? std::optional(ShapeRange{*shape, *shape, *shape}) : std::nullopt;
 }
 
@@ -83,7 +111,7 @@ RunInput input_to_run(const Options& options, const Profile& profile, const Tens
     input.shape = range->second.opt;
   if (const auto range = profile.values.find(input.name); range != profile.values.end())
     input.values = range->second.opt;
-  if (const Dims* given = shape_for(options.shapes, declared)) {
+  if (const std::optional<Dims> given = shape_to_run(options, declared)) {
     if (could_be_values(*given, declared)) {
       input.values = *given;
     } else {
@@ -96,6 +124,8 @@ RunInput input_to_run(const Options& options, const Profile& profile, const Tens
 
 }  // namespace
 
+bool has_open_batch(const TensorInfo& input) { return !input.shape.empty() && input.shape.front() < 0; }
+
 void check_input_names(const Options& options, std::span<const TensorInfo> inputs) {
   for (const auto& [number, profile] : options.profiles) {
     check_names("--minShapes", profile.min, inputs);
@@ -104,6 +134,9 @@ void check_input_names(const Options& options, std::span<const TensorInfo> input
   }
   check_names("--shapes", options.shapes, inputs);
   check_names("--loadInputs", options.load_inputs, inputs);
+  if ((options.batch || options.max_batch) && std::ranges::none_of(inputs, only_batch_is_open)) {
+    warn("--batch and --maxBatch have no effect: they are for inputs whose first axis alone is dynamic. See --shapes.");
+  }
 }
 
 std::vector<Profile> profiles_to_build(const Options& options, std::span<const TensorInfo> inputs) {
@@ -123,10 +156,10 @@ std::vector<TensorInfo> planned_run(const Options& options, std::vector<TensorIn
     const auto found = profile.shapes.find(input.name);
     if (found == profile.shapes.end()) continue;
     const ShapeRange& range = found->second;
-    const Dims* shape = shape_for(options.shapes, input);
+    const std::optional<Dims> shape = shape_to_run(options, input);
     input.shape = shape ? *shape : range.opt;
     if (shape && !(is_within(range.min, *shape) && is_within(*shape, range.max))) {
-      fail("--shapes gives input \"{}\" the shape {}, which is outside the profile of {} to {}", input.name,
+      fail("input \"{}\" is given the shape {}, which is outside the profile of {} to {}", input.name,
            spell_shape(*shape), spell_shape(range.min), spell_shape(range.max));
     }
   }

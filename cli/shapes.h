@@ -15,6 +15,9 @@ struct RunInput : TensorInfo {
   std::optional<Dims> values;  // Its elements, if they were given in place of a shape
 };
 
+// Whether its first axis is dynamic.
+bool has_open_batch(const TensorInfo& input);
+
 // Fails if a flag has a name or a pattern that matches no input.
 void check_input_names(const Options& options, std::span<const TensorInfo> inputs);
 

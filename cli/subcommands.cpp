@@ -5,9 +5,12 @@
 #include "engines.h"
 #include "flags.h"
 #include "inspect.h"
+#include "layer_info.h"
+#include "measure.h"
 #include "report.h"
 #include "run.h"
 #include "shim.h"
+#include "tune.h"
 #include "weights.h"
 
 namespace trivet::cli {
@@ -31,6 +34,7 @@ void strip(Arguments arguments) {
 }
 
 constexpr Subcommand kSubcommands[] = {
+    {"tune", "model.onnx --latency=2ms", tune, true},
     {"inspect", "model.engine [--json | --dot]", inspect},
     {"strip", "model.engine --saveEngine=stripped.engine", strip, true},
     {"refit", "stripped.engine --onnx=model.onnx --saveEngine=model.engine", refit, true},
@@ -44,15 +48,22 @@ std::span<const Subcommand> subcommands() { return kSubcommands; }
 void build_and_run(Arguments arguments) {
   const Options options = parse_arguments(arguments);
   prepare(options);
+  if (options.version_only) return print_engine_version(options.load_engine);
+  reserve_queues(options.streams);
   const bool loads = !options.load_engine.empty();
   const LoadedEngine loaded = loads ? load_engine(options) : build_engine(options);
   const Engine& engine = loaded.engine;
   if (options.verbose) print_steps(engine);
   if (options.dump_refit) print_weights(engine);
-  if (loads && engine.has_weights() && !options.onnx.empty()) {
+  if (options.dump_profiles) print_profiles(engine);
+  report_layers(engine, options);
+  if (loads && engine.has_weights() && !options.onnx.empty() && !options.time_refit) {
     warn("--onnx has no effect: the engine has its weights. To replace them, use trivet refit");
   }
-  if (!options.weights.empty()) refit_engine(engine, options, /*reads_onnx=*/!engine.has_weights());
+  if (options.names_new_weights() || options.time_refit) {
+    refit_engine(engine, options, /*reads_onnx=*/!engine.has_weights() || !options.names_new_weights());
+  }
+  if (options.time_deserialize) return time_loading(loaded);
   if (options.skip_inference) return;
   if (options.targets_absent_gpu()) {
     warn("The engine is not run: --target={} uses no GPU. {} with --loadEngine on a GPU of that architecture",

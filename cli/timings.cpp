@@ -17,6 +17,12 @@ Statistics over_queries(const Measurement& measurement, Time time) {
 
 }  // namespace
 
+double StepProfile::total() const {
+  double sum = 0;
+  for (const StepTimes& times : steps) sum += times.total;
+  return sum;
+}
+
 Statistics::Statistics(std::vector<double> times) : sorted_(std::move(times)) { std::ranges::sort(sorted_); }
 
 double Statistics::total() const { return std::accumulate(sorted_.begin(), sorted_.end(), 0.0); }
@@ -33,5 +39,9 @@ Statistics statistics_of(const Measurement& measurement, Interval QueryTimes::*p
 }
 
 Statistics latencies_of(const Measurement& measurement) { return over_queries(measurement, &QueryTimes::latency); }
+
+Statistics end_to_end_times_of(const Measurement& measurement) {
+  return over_queries(measurement, &QueryTimes::end_to_end);
+}
 
 }  // namespace trivet::cli

@@ -21,6 +21,8 @@ struct QueryTimes {
   Interval enqueue, copy_in, compute, copy_out;
 
   double latency() const { return copy_in.length + compute.length + copy_out.length; }
+  // With its waits behind other queries.
+  double end_to_end() const { return copy_out.end() - copy_in.start; }
 };
 
 struct Measurement {
@@ -39,6 +41,8 @@ struct StepTimes {
 struct StepProfile {
   size_t runs = 0;
   std::vector<StepTimes> steps;  // One for each of Engine::steps()
+
+  double total() const;
 };
 
 // Of at least one time.
@@ -60,5 +64,6 @@ class Statistics {
 
 Statistics statistics_of(const Measurement& measurement, Interval QueryTimes::*part);
 Statistics latencies_of(const Measurement& measurement);
+Statistics end_to_end_times_of(const Measurement& measurement);
 
 }  // namespace trivet::cli

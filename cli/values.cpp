@@ -53,6 +53,27 @@ double parse_real(std::string_view text) {
   return *number;
 }
 
+void check_size(std::string_view text) {
+  std::string_view number = text;
+  if (number.ends_with("iB")) number.remove_suffix(2);
+  if (!number.empty() && std::string_view("BKMGbkmg").find(number.back()) != std::string_view::npos)
+    number.remove_suffix(1);
+  if (!(parse_number<double>(number).value_or(-1) >= 0)) fail("expected a size such as 512M, but got \"{}\"", text);
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
+    end = text.find(separator);
+    pieces.push_back(text.substr(0, end));
+  }
+  return pieces;
+}
+
+void check_choice(std::string_view text, std::initializer_list<std::string_view> choices) {
+  if (std::ranges::count(choices, text) == 0) fail("expected one of {}, but got \"{}\"", join(choices, ", "), text);
+}
+
 Dims parse_shape(std::string_view text) {
   Dims shape;
   if (text == "scalar") return shape;

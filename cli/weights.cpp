@@ -10,7 +10,11 @@ namespace trivet::cli {
 
 void refit_engine(const Engine& engine, const Options& options, bool reads_onnx) {
   std::vector<std::filesystem::path> files = options.weights;
-  if (reads_onnx && !options.onnx.empty()) files.insert(files.begin(), options.onnx);
+  if (!options.refit_onnx.empty()) {
+    files.insert(files.begin(), options.refit_onnx);
+  } else if (reads_onnx && !options.onnx.empty()) {
+    files.insert(files.begin(), options.onnx);
+  }
   const std::string names = join(files, ", ", [](const std::filesystem::path& file) { return file.string(); });
 
   const Stopwatch stopwatch;

@@ -6,7 +6,7 @@
 
 namespace trivet::cli {
 
-// From --onnx, if `reads_onnx` and it is given, and then from each of --weights.
+// From --refitFromOnnx, or else from --onnx if `reads_onnx`, and then from each of --weights.
 void refit_engine(const Engine& engine, const Options& options, bool reads_onnx);
 
 void print_weights(const Engine& engine);

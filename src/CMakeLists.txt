@@ -42,5 +42,11 @@ target_link_libraries(Trivet::nvinfer INTERFACE trivet)
 # They scan every weight, in loops that must vectorise.
 set_source_files_properties(base/dtype.cpp passes/magnitudes.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
+# NVTX is a header of the CUDA toolkit. Without it, steps have no ranges.
+find_path(NVTX_HEADER_DIR nvtx3/nvToolsExt.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include)
+if(NVTX_HEADER_DIR)
+  set_source_files_properties(runtime/nvtx.cpp PROPERTIES COMPILE_OPTIONS "-idirafter;${NVTX_HEADER_DIR}")
+endif()
+
 include(cpu/runtime/instruction_sets.cmake OPTIONAL)
 include(cuda/kernels/embed.cmake OPTIONAL)

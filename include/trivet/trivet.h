@@ -9,5 +9,6 @@
 #include "trivet/plugins.h"
 #include "trivet/refitter.h"
 #include "trivet/roofline.h"
+#include "trivet/streams.h"
 #include "trivet/timing_cache.h"
 #include "trivet/version.h"

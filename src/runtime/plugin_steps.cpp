@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "runtime/arena.h"
+#include "runtime/nvtx.h"
 #include "runtime/plugin.h"
 
 namespace trivet::runtime {
@@ -96,6 +97,7 @@ class ContextPlugins::Step final : public Sequence {
       }
       clone_.runner->run(addresses_, call_.workspace ? buffers[*call_.workspace] : nullptr, stream);
     };
+    const NvtxRange range(nvtx_is_heard() ? clone_.title.c_str() : nullptr);
     within(clone_.title, [&] { device_.as_current(std::cref(work)); });
   }
 

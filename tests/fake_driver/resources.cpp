@@ -190,6 +190,13 @@ ResultCode cuStreamSynchronize(Handle stream) {
   return call(__func__, Needs::Context, [&] { require(!machine.is_capturing(stream), "the stream is capturing"); });
 }
 
+ResultCode cuStreamWaitEvent(Handle stream, Handle event, unsigned flags) {
+  return call(__func__, Needs::Context, [&] {
+    require(flags == 0 && !machine.is_capturing(stream), "a capture waits for an event outside it");
+    require(machine.get<Event>(event).recorded, "the event was not recorded");
+  });
+}
+
 ResultCode cuEventCreate(Handle* event, unsigned /*flags*/) {
   return call(__func__, Needs::Context, [&] { *event = machine.add(Event{}); });
 }

@@ -48,6 +48,7 @@ TEST(CudaDriver, ConstantsAndLayoutsAreTheToolkits) {
       {kClusterDimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION},
       {kProgrammaticSerialization, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION},
       {kNonBlockingStream, CU_STREAM_NON_BLOCKING},
+      {kSleepingEvent, CU_EVENT_BLOCKING_SYNC},
       {kRelaxedCapture, CU_STREAM_CAPTURE_MODE_RELAXED},
       {kMapByte, CU_TENSOR_MAP_DATA_TYPE_UINT8},
       {kMapFloat16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16},

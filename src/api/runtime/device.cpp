@@ -1,13 +1,16 @@
 #include "trivet/device.h"
 
 #include <charconv>
+#include <climits>
 
 #include "api/runtime/internals.h"
 #include "base/log.h"
 #include "cpu/runtime/cpu_device.h"
 #include "cuda/runtime/absent_gpu.h"
 #include "cuda/runtime/cuda_device.h"
+#include "runtime/queued_device.h"
 #include "trivet/roofline.h"
+#include "trivet/streams.h"
 
 namespace trivet {
 
@@ -53,6 +56,12 @@ std::shared_ptr<runtime::Device> open_device(const DeviceOptions& options) {
   if (options.name == "auto")
     return cuda::gpu_present() ? cuda::open_device(0, threads, allocator) : cpu::open_device(threads, allocator);
   return cuda::open_device(gpu_index(options.name), threads, allocator);
+}
+
+// Null for a CPU.
+template <class Handle>
+runtime::QueuedDevice* queued_device_of(const Handle& handle) {
+  return dynamic_cast<runtime::QueuedDevice*>(Internals::state(handle).device.get());
 }
 
 }  // namespace
@@ -129,6 +138,44 @@ Result<double> Event::milliseconds_since(const Event& earlier) const {
     if (start.device->target().kind != end.device->target().kind) fail("the events belong to different devices");
     if (!start.recorded || !end.recorded) fail("an event has not been recorded");
     return end.event->milliseconds_since(*start.event);
+  });
+}
+
+Status wait_for(Stream& stream, const Event& event) {
+  return guarded([&] {
+    const auto& mark = Internals::state(event);
+    if (mark.device->target().kind != Internals::state(stream).device->target().kind) {
+      fail("the event and the stream belong to different devices");
+    }
+    if (!mark.recorded) fail("the event has not been recorded");
+    if (runtime::QueuedDevice* device = queued_device_of(stream)) device->wait_for(stream.handle(), *mark.event);
+  });
+}
+
+Result<Event> create_sleeping_event(const Device& device) {
+  return guarded([&] {
+    const auto& inner = Internals::state(device).device;
+    runtime::QueuedDevice* queued = queued_device_of(device);
+    return Internals::make<Event>(inner, queued != nullptr ? queued->create_sleeping_event() : inner->create_event());
+  });
+}
+
+Result<Replay> capture(Stream& stream, const std::function<Status()>& work) {
+  return guarded([&]() -> Replay {
+    runtime::QueuedDevice* device = queued_device_of(stream);
+    if (device == nullptr) fail("only a GPU's work can be captured");
+    const auto launch = device->capture(stream.handle(), [&] {
+      if (const Status status = work(); !status) throw Error(status.message());
+    });
+    return [launch](Stream& to) { return guarded([&] { launch(Internals::state(to).stream.get()); }); };
+  });
+}
+
+Status limit_lookahead(const Device& device, std::optional<int> kernels) {
+  return guarded([&] {
+    const int limit = kernels.value_or(INT_MAX);
+    if (limit < 0) fail("the lookahead cannot be {} kernels", limit);
+    if (runtime::QueuedDevice* queued = queued_device_of(device)) queued->limit_lookahead(limit);
   });
 }
 

@@ -17,6 +17,7 @@
 #include "cpu/runtime/peak_rates.h"
 #include "cpu/runtime/winograd.h"
 #include "loop/interpreter.h"
+#include "runtime/nvtx.h"
 
 namespace trivet::cpu {
 namespace {
@@ -64,8 +65,9 @@ class TimedStep final : public Step {
 
 class CpuSequence final : public runtime::Sequence {
  public:
-  CpuSequence(std::shared_ptr<Processor> processor, std::vector<std::unique_ptr<Step>> steps)
-      : processor_(std::move(processor)), steps_(std::move(steps)) {
+  CpuSequence(std::shared_ptr<Processor> processor, std::vector<std::unique_ptr<Step>> steps,
+              std::vector<const char*> ranges)
+      : processor_(std::move(processor)), steps_(std::move(steps)), ranges_(std::move(ranges)) {
     WorkspaceSize size;
     for (const auto& step : steps_) {
       size.shared = std::max(size.shared, step->workspace_size().shared);
@@ -75,19 +77,23 @@ class CpuSequence final : public runtime::Sequence {
   }
 
   void run(std::span<std::byte* const> buffers, StreamHandle /*stream*/) override {
-    for (const auto& step : steps_) step->run(buffers, workspace_);
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      const runtime::NvtxRange range(ranges_[i]);
+      steps_[i]->run(buffers, workspace_);
+    }
   }
 
  private:
   std::shared_ptr<Processor> processor_;
   std::vector<std::unique_ptr<Step>> steps_;
+  std::vector<const char*> ranges_;  // One for each step
   Workspace workspace_;
 };
 
 class CpuModule final : public runtime::Module {
  public:
   CpuModule(std::shared_ptr<Processor> processor, const plan::Plan& plan)
-      : processor_(std::move(processor)), plan_(plan) {
+      : processor_(std::move(processor)), plan_(plan), range_names_(plan) {
     const char* times = std::getenv("TRIVET_CPU_STEP_TIMES");
     const bool timed = times != nullptr && std::string_view(times) == "1";
     for (const plan::Step& step : plan.steps) {
@@ -101,6 +107,7 @@ class CpuModule final : public runtime::Module {
   std::unique_ptr<runtime::Sequence> prepare(std::span<const plan::Action* const> actions,
                                              std::span<const int64_t> symbols) const override {
     std::vector<std::unique_ptr<Step>> steps;
+    std::vector<const char*> ranges;
     for (const plan::Action* action : actions) {
       check(*action);
       std::unique_ptr<Step> step = make_step(*action, symbols);
@@ -108,8 +115,9 @@ class CpuModule final : public runtime::Module {
       const auto label = labels_.find(action);
       if (label != labels_.end()) step = std::make_unique<TimedStep>(std::move(step), label->second);
       steps.push_back(std::move(step));
+      ranges.push_back(range_names_.of(action));
     }
-    return std::make_unique<CpuSequence>(processor_, std::move(steps));
+    return std::make_unique<CpuSequence>(processor_, std::move(steps), std::move(ranges));
   }
 
  private:
@@ -140,6 +148,7 @@ class CpuModule final : public runtime::Module {
 
   std::shared_ptr<Processor> processor_;
   const plan::Plan& plan_;
+  runtime::RangeNames range_names_;
   std::map<const plan::Action*, std::string> labels_;  // Of the steps to time
 };
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cuda/runtime/cuda_module.h"
 #include "cuda/runtime/peak_rates.h"
+#include "runtime/queued_device.h"
 
 namespace trivet::cuda {
 namespace {
@@ -13,12 +14,14 @@ DevicePointer device_pointer(const void* address) { return reinterpret_cast<uint
 
 class CudaEvent final : public runtime::Event {
  public:
-  explicit CudaEvent(std::shared_ptr<const Gpu> gpu) : gpu_(std::move(gpu)), driver_(gpu_->driver()) {
+  CudaEvent(std::shared_ptr<const Gpu> gpu, unsigned flags) : gpu_(std::move(gpu)), driver_(gpu_->driver()) {
     const Gpu::Scope scope(*gpu_);
     Handle event = nullptr;
-    driver_.check(driver_.event_create(&event, 0), "create an event");
+    driver_.check(driver_.event_create(&event, flags), "create an event");
     event_ = gpu_->own(event, driver_.event_destroy);
   }
+
+  Handle handle() const { return event_.get(); }
 
   void record(StreamHandle stream) override {
     const Gpu::Scope scope(*gpu_);
@@ -45,7 +48,7 @@ class CudaEvent final : public runtime::Event {
   std::shared_ptr<void> event_;
 };
 
-class CudaDevice final : public runtime::Device {
+class CudaDevice final : public runtime::QueuedDevice {
  public:
   CudaDevice(const Driver& driver, int index, int host_threads, Allocator allocator)
       : gpu_(std::make_shared<Gpu>(driver, index)),
@@ -115,7 +118,26 @@ class CudaDevice final : public runtime::Device {
     driver_.check(synchronize_context(driver_), "finish the queued work");
   }
 
-  std::unique_ptr<runtime::Event> create_event() override { return std::make_unique<CudaEvent>(gpu_); }
+  std::unique_ptr<runtime::Event> create_event() override { return std::make_unique<CudaEvent>(gpu_, 0); }
+
+  std::unique_ptr<runtime::Event> create_sleeping_event() override {
+    return std::make_unique<CudaEvent>(gpu_, kSleepingEvent);
+  }
+
+  void wait_for(StreamHandle stream, const runtime::Event& event) override {
+    const Gpu::Scope scope(*gpu_);
+    driver_.check(driver_.stream_wait(stream, dynamic_cast<const CudaEvent&>(event).handle(), 0), "order two streams");
+  }
+
+  std::function<void(StreamHandle)> capture(StreamHandle stream, const std::function<void()>& work) override {
+    const Gpu::Scope scope(*gpu_);
+    return [gpu = gpu_, executable = gpu_->instantiate(gpu_->capture(stream, work).get())](StreamHandle to) {
+      const Gpu::Scope launching(*gpu);
+      gpu->driver().check(gpu->driver().graph_launch(executable.get(), to), "launch a graph");
+    };
+  }
+
+  void limit_lookahead(size_t kernels) override { gpu_->limit_lookahead(kernels); }
 
   void record_event(void* event, StreamHandle stream) override {
     const Gpu::Scope scope(*gpu_);
@@ -125,7 +147,7 @@ class CudaDevice final : public runtime::Device {
   std::unique_ptr<runtime::Module> load(const plan::Plan& plan) override { return load_module(gpu_, plan); }
 
  private:
-  std::shared_ptr<const Gpu> gpu_;
+  std::shared_ptr<Gpu> gpu_;
   const Driver& driver_;
   int index_;
   ThreadPool pool_;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "cuda/runtime/launch.h"
 #include "runtime/fit.h"
+#include "runtime/nvtx.h"
 
 namespace trivet::cuda {
 namespace {
@@ -17,16 +18,18 @@ const plan::CudaCall& as_kernel_call(const plan::Action& action) {
 }
 
 // Launches its kernels one by one the first time, since a shape may never come again, and as a CUDA graph after that.
+// A graph's kernels cannot be in NVTX ranges, so there is none while a tool listens for those.
 class KernelSequence final : public runtime::Sequence {
  public:
-  KernelSequence(std::shared_ptr<const Gpu> gpu, std::vector<Launch> launches)
-      : gpu_(std::move(gpu)), driver_(gpu_->driver()), launches_(std::move(launches)) {}
+  KernelSequence(std::shared_ptr<const Gpu> gpu, std::vector<Launch> launches, std::vector<const char*> ranges)
+      : gpu_(std::move(gpu)), driver_(gpu_->driver()), launches_(std::move(launches)), ranges_(std::move(ranges)) {}
 
   void run(std::span<std::byte* const> buffers, StreamHandle stream) override {
     if (launches_.empty()) return;
     const Gpu::Scope scope(*gpu_);
+    if (const size_t now = gpu_->lookahead(); std::exchange(lookahead_, now) != now) executable_.reset();
     bind(buffers);
-    if (gpu_->is_capturing(stream) || !std::exchange(has_run_, true)) {
+    if (ranges_.front() != nullptr || gpu_->is_capturing(stream) || !std::exchange(has_run_, true)) {
       for (size_t i = 0; i < launches_.size(); ++i) start(i, stream);
       return;
     }
@@ -49,7 +52,8 @@ class KernelSequence final : public runtime::Sequence {
   void start(size_t i, Handle stream) {
     // Graphs have held dependent launches since CUDA 12.3.
     const bool can_overlap = gpu_->target().architecture >= 90 && driver_.version >= 12030;
-    launches_[i].start(driver_, stream, can_overlap && i > 0);
+    const runtime::NvtxRange range(ranges_[i]);
+    launches_[i].start(driver_, stream, can_overlap && i % (lookahead_ + 1) != 0);
   }
 
   Handle last_captured_node(Handle stream) const {
@@ -64,30 +68,23 @@ class KernelSequence final : public runtime::Sequence {
   // On a stream of its own, because the caller's may be the default one, which cannot be captured.
   void record() {
     const std::shared_ptr<void> stream = gpu_->create_stream();
-    Handle graph = nullptr;
     nodes_.clear();
     auto turn = turn_to_record();
-    driver_.check(driver_.capture_begin(stream.get(), kRelaxedCapture), "record a graph");
-    try {
+    graph_ = gpu_->capture(stream.get(), [&] {
       for (size_t i = 0; i < launches_.size(); ++i) {
         start(i, stream.get());
         nodes_.push_back(last_captured_node(stream.get()));
       }
-    } catch (...) {
-      if (driver_.capture_end(stream.get(), &graph) == 0) driver_.graph_destroy(graph);
-      throw;
-    }
-    driver_.check(driver_.capture_end(stream.get(), &graph), "record a graph");
+    });
     turn.unlock();
-    graph_ = gpu_->own(graph, driver_.graph_destroy);
-    Handle executable = nullptr;
-    driver_.check(driver_.graph_instantiate(&executable, graph, 0), "prepare a graph");
-    executable_ = gpu_->own(executable, driver_.executable_destroy);
+    executable_ = gpu_->instantiate(graph_.get());
   }
 
   std::shared_ptr<const Gpu> gpu_;
   const Driver& driver_;
   std::vector<Launch> launches_;
+  std::vector<const char*> ranges_;  // One for each launch
+  size_t lookahead_ = 0;
   bool has_run_ = false;
   std::shared_ptr<void> graph_, executable_;
   std::vector<Handle> nodes_;  // In graph_, one for each launch
@@ -95,7 +92,8 @@ class KernelSequence final : public runtime::Sequence {
 
 class CudaModule final : public runtime::Module {
  public:
-  CudaModule(std::shared_ptr<const Gpu> gpu, const plan::Plan& plan) : gpu_(std::move(gpu)), plan_(plan) {
+  CudaModule(std::shared_ptr<const Gpu> gpu, const plan::Plan& plan)
+      : gpu_(std::move(gpu)), plan_(plan), range_names_(plan) {
     std::vector<int> shared_bytes(plan.kernels.size());
     for (const plan::Step& step : plan.steps) {
       for (const plan::Variant& variant : step.variants) {
@@ -111,11 +109,14 @@ class CudaModule final : public runtime::Module {
   std::unique_ptr<runtime::Sequence> prepare(std::span<const plan::Action* const> actions,
                                              std::span<const int64_t> symbols) const override {
     std::vector<Launch> launches;
+    std::vector<const char*> ranges;
     for (const plan::Action* action : actions) {
       const plan::CudaCall& call = as_kernel_call(*action);
-      if (call.blocks.evaluate(symbols) > 0) launches.emplace_back(call, plan_, functions_[call.kernel], symbols);
+      if (call.blocks.evaluate(symbols) <= 0) continue;
+      launches.emplace_back(call, plan_, functions_[call.kernel], symbols);
+      ranges.push_back(range_names_.of(action));
     }
-    return std::make_unique<KernelSequence>(gpu_, std::move(launches));
+    return std::make_unique<KernelSequence>(gpu_, std::move(launches), std::move(ranges));
   }
 
  private:
@@ -145,6 +146,7 @@ class CudaModule final : public runtime::Module {
 
   std::shared_ptr<const Gpu> gpu_;
   const plan::Plan& plan_;
+  runtime::RangeNames range_names_;
   std::vector<std::shared_ptr<void>> modules_;
   std::vector<Handle> functions_;
 };

@@ -20,7 +20,7 @@ inline constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabili
 inline constexpr int kClockKilohertz = 13, kMemoryClockKilohertz = 36, kMemoryBusBits = 37;
 inline constexpr int kMaxDynamicSharedBytes = 8;
 inline constexpr int kClusterDimension = 4, kProgrammaticSerialization = 6;
-inline constexpr unsigned kNonBlockingStream = 1;
+inline constexpr unsigned kNonBlockingStream = 1, kSleepingEvent = 1;
 inline constexpr int kRelaxedCapture = 2;
 inline constexpr int kMapByte = 0, kMapFloat16 = 6, kMapFloat32 = 7, kMapTf32 = 11, kPromote128Bytes = 2;
 
@@ -73,6 +73,7 @@ struct alignas(64) EncodedTensorMap {
   X(stream_create, cuStreamCreate, (Handle*, unsigned))                                                                \
   X(stream_destroy, cuStreamDestroy_v2, (Handle))                                                                      \
   X(stream_synchronize, cuStreamSynchronize, (Handle))                                                                 \
+  X(stream_wait, cuStreamWaitEvent, (Handle, Handle, unsigned))                                                        \
   X(stream_is_capturing, cuStreamIsCapturing, (Handle, int*))                                                          \
   X(capture_begin, cuStreamBeginCapture_v2, (Handle, int))                                                             \
   X(capture_info, cuStreamGetCaptureInfo_v2, (Handle, int*, uint64_t*, Handle*, const Handle**, size_t*))              \

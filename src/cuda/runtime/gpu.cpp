@@ -84,4 +84,23 @@ bool Gpu::is_capturing(Handle stream) const {
   return status != 0;
 }
 
+std::shared_ptr<void> Gpu::capture(Handle stream, const std::function<void()>& work) const {
+  Handle graph = nullptr;
+  driver_.check(driver_.capture_begin(stream, kRelaxedCapture), "record a graph");
+  try {
+    work();
+  } catch (...) {
+    if (driver_.capture_end(stream, &graph) == 0) driver_.graph_destroy(graph);
+    throw;
+  }
+  driver_.check(driver_.capture_end(stream, &graph), "record a graph");
+  return own(graph, driver_.graph_destroy);
+}
+
+std::shared_ptr<void> Gpu::instantiate(Handle graph) const {
+  Handle executable = nullptr;
+  driver_.check(driver_.graph_instantiate(&executable, graph, 0), "prepare a graph");
+  return own(executable, driver_.executable_destroy);
+}
+
 }  // namespace trivet::cuda

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <atomic>
+#include <climits>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <shared_mutex>
@@ -49,6 +52,13 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   std::shared_ptr<void> create_stream() const;
   // The context must be current.
   bool is_capturing(Handle stream) const;
+  // Likewise. The graph of what `work` queues on the stream, and what launches a graph.
+  std::shared_ptr<void> capture(Handle stream, const std::function<void()>& work) const;
+  std::shared_ptr<void> instantiate(Handle graph) const;
+
+  // How many kernels in a row may start before the one before them has ended.
+  size_t lookahead() const { return lookahead_; }
+  void limit_lookahead(size_t kernels) { lookahead_ = kernels; }
 
  private:
   // The caller may destroy its context, or call cudaDeviceReset, before it releases an engine. What was made in the
@@ -60,6 +70,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   int device_ = 0;
   Handle context_ = nullptr;
   unsigned long long context_id_ = 0;
+  std::atomic<size_t> lookahead_ = INT_MAX;
 };
 
 // Waiting for a context spoils any graph that another thread is recording in it, so the two take turns.

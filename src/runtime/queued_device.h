@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "runtime/device.h"
+
+namespace trivet::runtime {
+
+// A device whose streams run behind the host. trivet/streams.h says what these do.
+class QueuedDevice : public Device {
+ public:
+  virtual void wait_for(StreamHandle stream, const Event& event) = 0;
+  virtual std::unique_ptr<Event> create_sleeping_event() = 0;
+  virtual std::function<void(StreamHandle)> capture(StreamHandle stream, const std::function<void()>& work) = 0;
+  virtual void limit_lookahead(size_t kernels) = 0;
+};
+
+}  // namespace trivet::runtime
