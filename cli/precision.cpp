@@ -7,8 +7,6 @@
 namespace trivet::cli {
 namespace {
 
-constexpr std::initializer_list<std::string_view> kPrecisionNames = {"fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
-
 DType parse_type(std::string_view text) {
   using enum DType;
   return choose<DType>(text, {{"fp32", Float32},
@@ -65,12 +63,9 @@ std::map<std::string, IoFormat> by_position(std::span<const IoFormat> formats, s
 }  // namespace
 
 Precision parse_precision(std::string_view text) {
-  check_choice(text, kPrecisionNames);
-  return static_cast<Precision>(std::ranges::find(kPrecisionNames, text) - kPrecisionNames.begin());
-}
-
-std::string_view spell_precision(Precision precision) {
-  return kPrecisionNames.begin()[static_cast<size_t>(precision)];
+  using enum Precision;
+  return choose<Precision>(
+      text, {{"fp32", FP32}, {"tf32", TF32}, {"fp16", FP16}, {"bf16", BF16}, {"int8", INT8}, {"fp8", FP8}});
 }
 
 std::string spell_type(DType type) {

@@ -10,7 +10,6 @@
 namespace trivet::cli {
 
 Precision parse_precision(std::string_view text);
-std::string_view spell_precision(Precision precision);
 // As flags spell it, such as "fp32".
 std::string spell_type(DType type);
 PrecisionConstraints parse_constraints(std::string_view text);

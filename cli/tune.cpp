@@ -24,11 +24,19 @@ struct Trial {
   std::string flags;  // That repeat it
 };
 
-std::string_view spell(std::optional<Precision> precision) { return precision ? spell_precision(*precision) : "typed"; }
+struct Spelling {
+  std::string_view name, flags;
+};
 
-// Sets the options, and returns the same as flags. Layers that cannot be quantised are FP16.
-std::string_view use_precision(Options& options, std::optional<Precision> precision) {
-  if (!precision) return " --stronglyTyped";
+Spelling spell(std::optional<Precision> precision) {
+  constexpr Spelling kByPrecision[] = {{"fp32", " --noTF32"},      {"tf32", ""},
+                                       {"fp16", " --fp16"},        {"bf16", " --bf16"},
+                                       {"int8", " --int8 --fp16"}, {"fp8", " --fp8 --fp16"}};
+  return precision ? kByPrecision[static_cast<size_t>(*precision)] : Spelling{"typed", " --stronglyTyped"};
+}
+
+// Layers that cannot be quantised are FP16.
+void use_precision(Options& options, Precision precision) {
   using enum Precision;
   options.no_tf32 = precision == FP32;
   options.bf16 = precision == BF16;
@@ -40,8 +48,6 @@ std::string_view use_precision(Options& options, std::optional<Precision> precis
     options.calibration_cache.clear();
     options.tensor_ranges.clear();
   }
-  constexpr std::string_view kFlags[] = {" --noTF32", "", " --fp16", " --bf16", " --int8 --fp16", " --fp8 --fp16"};
-  return kFlags[static_cast<size_t>(*precision)];
 }
 
 class Search {
@@ -68,7 +74,7 @@ class Search {
         is_batched ? try_batches(precision) : try_streams(precision, std::nullopt);
       } catch (const Error& error) {
         if (trials_.empty()) throw;
-        warn("Nothing more is tried in {}: {}", spell(precision), error.what());
+        warn("Nothing more is tried in {}: {}", spell(precision).name, error.what());
       }
     }
     print_table();
@@ -124,7 +130,8 @@ class Search {
     for (const TensorInfo& input : inputs_) {
       if (batch && has_open_batch(input)) options.shapes.at(input.name).at(0) = *batch;
     }
-    std::string flags(use_precision(options, precision));
+    if (precision) use_precision(options, *precision);
+    std::string flags(spell(precision).flags);
     if (!options.shapes.empty()) {
       flags += " --shapes=" + join(options.shapes, ",", [](const auto& entry) {
                  return formatted("{}:{}", entry.first, spell_shape(entry.second));
@@ -163,7 +170,7 @@ class Search {
     info("=== Tuning summary ===");
     info("Precision  Batch  Streams  {:>18}  {:>12}", formatted("Latency {:g}% (ms)", percentile_), "Samples/s");
     for (const Trial& trial : trials_) {
-      info("{:<9}  {:>5}  {:>7}  {:>18.4f}  {:>12.1f}{}{}{}", spell(trial.precision), trial.batch, trial.streams,
+      info("{:<9}  {:>5}  {:>7}  {:>18.4f}  {:>12.1f}{}{}{}", spell(trial.precision).name, trial.batch, trial.streams,
            trial.latency, trial.samples_per_second, best_ && best_->flags == trial.flags ? "  best" : "",
            trial.fits ? "" : "  over the limit", trial.lacks_calibration ? "  not calibrated" : "");
     }

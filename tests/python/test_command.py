@@ -53,6 +53,7 @@ def test_output_reads_as_trtexecs(command, device):
         *(f"{title}: {statistics}" for title in timed),
         "Total Host Walltime: X s",
         "Total GPU Compute Time: X s",
+        f"End-to-End Time: {statistics}",
     ]
     shown = [re.sub(r"(?<= )\d[-+.\de]*(?= )", "X", line.partition("[I] ")[2]) for line in lines]
     assert shown[-len(summary) :] == summary
@@ -60,7 +61,7 @@ def test_output_reads_as_trtexecs(command, device):
 
     rows = np.array([re.findall(r"= (\S+) ms", line) for line in lines if "median" in line], float)
     assert (np.diff(rows[:, [0, 3, 4, 5, 6, 1]]) >= 0).all()
-    latency, _, copy_in, compute, copy_out = rows[:, 2]
+    latency, _, copy_in, compute, copy_out, _ = rows[:, 2]
     assert latency == pytest.approx(copy_in + compute + copy_out, rel=1e-4)
     assert number_after("Total GPU Compute Time:", result.stdout) == pytest.approx(20 * compute / 1000, rel=1e-4)
     wall = number_after("Total Host Walltime:", result.stdout)

@@ -97,7 +97,7 @@ def test_int8_without_data_can_be_timed_and_is_marked(command, device):
         ("--layerOutputTypes=*:fp16+", "--layerOutputTypes: expected one of"),
         ("--precisionConstraints=must", "none, prefer, obey"),
         ("--inputIOFormats=fp16", "expected type:format"),
-        ("--inputIOFormats=fp16:dla_linear", 'but got "dla_linear"'),
+        ("--inputIOFormats=fp16:dla_linear", "there is no DLA"),
         ("--outputIOFormats=fp16:chw,fp16:chw", 'has 2 entries, but the model\'s outputs are "y"'),
         ("--maxError=small", "--maxError: expected a number"),
         ("--int8 --calibMethod=mse", "entropy, minmax, percentile"),

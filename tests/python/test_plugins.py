@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 import trivet
 import trivet as trt
+from command_helpers import Command
 from detection import corners, detections, sigmoid
 from examples.tensorrt.memory import DeviceArray
 from onnx_helpers import assert_same, compile_exact, normal, parse, relative_error, steps_of
@@ -232,6 +234,18 @@ def test_an_engine_names_the_plugin_that_it_lacks(device, library, trivet_comman
         'no plugin "Dynamic" of version "1" is registered in the namespace "listed"' in command("--loadEngine=e").stderr
     )
     assert "e: cannot load the plugin library" in command("--loadEngine=e", "--plugins=e").stderr
+
+
+def test_the_command_profiles_a_plugin(device, library, trivet_command, tmp_path):
+    model, x = scaled("Dynamic", x="float[2,3]", y="float[2,3]"), normal(2, 3)
+    model.graph.node[1].name = "my plugin"
+    command = Command(trivet_command, tmp_path)
+    command.write("m.onnx", model)
+    command.write("x.bin", x.data)
+    flags = ["--onnx=m.onnx", f"--device={device}", f"--staticPlugins={library.path}", "--loadInputs=x:x.bin"]
+    y = command.outputs(*flags, "--useCudaGraph", "--streams=2", "--exportProfile=p.json")["y"]
+    np.testing.assert_allclose(y, -2 * x, rtol=1e-3)
+    assert {step["name"]: step["timeMs"] for step in json.loads(command.read("p.json"))[1:]}["my plugin"] > 0
 
 
 def test_registry(trt_device, library):
