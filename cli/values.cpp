@@ -26,8 +26,9 @@ std::string_view take_until(std::string_view& rest, char separator) {
 }
 
 std::pair<std::string_view, std::string_view> take_entry(std::string_view& rest) {
-  if (rest.starts_with('\'')) {
-    const size_t close = rest.find("':", 1);
+  // Double quotes arrive when a program passes on a line that was written for a shell.
+  if (rest.starts_with('\'') || (rest.starts_with('"') && rest.find("\":", 1) != std::string_view::npos)) {
+    const size_t close = rest.find(std::string{rest.front(), ':'}, 1);
     if (close == std::string_view::npos) fail("expected 'name':value, but got {}", rest);
     const std::string_view name = rest.substr(1, close - 1);
     rest.remove_prefix(close + 2);

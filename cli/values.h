@@ -39,7 +39,7 @@ std::string spell_shape(const Dims& shape);
 template <class T>
 using ByName = std::map<std::string, T>;
 
-// "name:value,...". A name ends at the last colon, unless it is in single quotes.
+// "name:value,...". A name ends at the last colon, unless it is in quotes.
 ByName<std::string> parse_list(std::string_view text);
 
 bool matches(std::string_view pattern, std::string_view name);

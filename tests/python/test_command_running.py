@@ -62,7 +62,7 @@ def small(command, on_device):
     model, image = classifier("data", 1, 16), normal(1, 3, 16, 16)
     command.write("m.onnx", model)
     command.write("data.bin", image.data)
-    flags = ["--onnx=m.onnx", "--loadInputs=data:data.bin", on_device]
+    flags = ["--onnx=m.onnx", '--loadInputs="data":data.bin', on_device]
     return flags, onnxruntime_outputs(model, {"data": image})["logits"]
 
 
@@ -169,7 +169,8 @@ def test_profiles_and_layers(command, on_device):
     for step in steps:
         assert list(step) == ["name", "timeMs", "averageMs", "medianMs", "percentage"]
         assert step["timeMs"] == pytest.approx(4 * step["averageMs"], rel=1e-4)
-        assert f"{step['averageMs']:.3f}"[:-1] in result.stdout and f"   {step['name']}\n" in result.stdout
+        printed = re.search(rf"(\S+) +\S+ +\S+   {re.escape(step['name'])}\n", result.stdout)[1]
+        assert float(printed) == pytest.approx(step["averageMs"], abs=1e-4, rel=1e-4)
     assert json.loads(command.read("l.json")) == {"Layers": names, "Bindings": ["x", "y"]}
 
     command.passes("--onnx=m.onnx", on_device, "--profilingVerbosity=detailed", "--saveEngine=e", "--buildOnly")
