@@ -35,6 +35,7 @@ def test_an_enum_is_a_number_only_on_request():
     assert {trt.float32: "found"}[trt.DataType.FLOAT] == "found" and str(trt.float16) == "DataType.HALF"
     assert trt.float32 and trt.ActivationType.RELU != trt.LayerType.CONVOLUTION
     assert trt.Logger.ERROR < trt.ILogger.WARNING <= trt.Logger.Severity.WARNING
+    assert 2 <= trt.Logger.WARNING <= 2 and not trt.Logger.WARNING > 2 and 1 << trt.BuilderFlag.INT8 == 2
     assert trt.NetworkDefinitionCreationFlag.EXPLICIT_PRECISION is trt.NetworkDefinitionCreationFlag(2)
     assert trt.SliceMode.DEFAULT is trt.SampleMode.STRICT_BOUNDS
 

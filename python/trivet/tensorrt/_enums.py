@@ -1,11 +1,9 @@
 """TensorRT's enums. All that is public here is exported."""
 
 import enum as _enum
-import functools as _functools
 import typing as _typing
 
 
-@_functools.total_ordering
 class _Enum(_enum.Enum):
     """Not an IntEnum: a first member is true, and equals no other enum's."""
 
@@ -15,8 +13,17 @@ class _Enum(_enum.Enum):
     def __int__(self) -> int:
         return int(self._value_)
 
-    def __lt__(self, other: "_Enum") -> bool:
+    def __lt__(self, other: _typing.SupportsInt) -> bool:
         return int(self) < int(other)
+
+    def __le__(self, other: _typing.SupportsInt) -> bool:
+        return int(self) <= int(other)
+
+    def __gt__(self, other: _typing.SupportsInt) -> bool:
+        return int(self) > int(other)
+
+    def __ge__(self, other: _typing.SupportsInt) -> bool:
+        return int(self) >= int(other)
 
     def __rlshift__(self, bits: int) -> int:
         return bits << int(self)
