@@ -173,6 +173,18 @@ def test_sizes_that_a_plugin_decides(device, library, tmp_path):
     assert library.alive() == 0
 
 
+def test_python_adds_a_plugin_of_version_10_that_is_written_in_cpp(trt_device, library):
+    builder, network = new_network()
+    fields = trt.PluginFieldCollection([trt.PluginField("factor", np.float32([0.25]), trt.PluginFieldType.FLOAT32)])
+    plugin = trt.get_plugin_registry().get_creator("Above", "1").create_plugin("", fields, trt.TensorRTPhase.BUILD)
+    layer = network.add_plugin_v3([network.add_input("x", trt.float32, (5, 3))], [], plugin.clone())
+    assert (layer.plugin.plugin_name, layer.num_outputs) == ("Above", 2)
+    layer.get_output(0).name = "y"
+    network.mark_output(layer.get_output(0))
+    x = normal(5, 3)
+    assert_same(run(build(builder, network), {"x": x}), {"y": x[x > 0.25]})
+
+
 def test_in_a_branch_and_a_loop(device, library):
     model = parse("""(float[2,3] x, int64 turns, bool taken) => (float[2,3] y) {
         a = Dynamic <factor = 2.0> (x)

@@ -8,7 +8,7 @@ import pytest
 import trivet as trt
 from detection import corners, detections
 from onnx_helpers import assert_same, compile_exact, normal, parse
-from python_plugins import FieldType, Operation, Planes, Wrap
+from python_plugins import FieldType, Operation, Planes, Wrap, read, write
 from trt_helpers import build, build_and_run, new_config, new_network, parsed, run
 
 
@@ -117,3 +117,35 @@ def test_a_built_in_plugin_from_its_creator(trt_device):
     expected = detections(corners(inputs["boxes"])[:, :, None], inputs["scores"], inputs["scores"] >= 0.5, 0.2, 4)
     for got, want in zip(build_and_run(builder, network, inputs).values(), expected, strict=True):
         np.testing.assert_allclose(got, want, atol=1e-6)
+
+
+class Positives(Wrap):
+    """Gives the positive elements, and how many they are."""
+
+    def __init__(self):
+        super().__init__()
+        self.num_outputs = 2
+
+    def get_output_data_types(self, input_types):
+        return [input_types[0], trt.int32]
+
+    def get_output_shapes(self, inputs, shape_inputs, builder):
+        most = builder.operation(Operation.PROD, *inputs[0])
+        found = trt.DimsExprs(1)
+        found[0] = builder.declare_size_tensor(1, inputs[0][0], most)
+        assert found[0].is_size_tensor() and not most.is_size_tensor()
+        return [found, trt.DimsExprs(0)]
+
+    def supports_format_combination(self, pos, in_out, num_inputs):
+        return in_out[pos].desc.type == (trt.int32 if pos == 2 else trt.float32)
+
+    def enqueue(self, input_desc, output_desc, inputs, outputs, workspace, stream):
+        x = read(inputs[0], input_desc[0].dims, trt.float32, stream)
+        write(outputs[0], x[x > 0], stream)
+        write(outputs[1], np.int32((x > 0).sum()), stream)
+
+
+def test_one_that_decides_a_size(trt_device, python_creator, monkeypatch):
+    monkeypatch.setattr(python_creator, "create_plugin", lambda *_: Positives())
+    x = normal(2, 3)
+    assert_same(build_and_run(*with_plugin(Positives()), {"x": x}), {"y": x[x > 0]})

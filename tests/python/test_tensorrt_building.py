@@ -88,6 +88,27 @@ def test_the_dla_falls_back_with_one_warning():
     assert builder.logger.warnings.count("DLA") == 1
 
 
+def test_a_layer_may_ask_for_the_dla_and_a_reset_forgets_all():
+    builder, network = parsed(model(2))
+    config, layer, flag = new_config(builder), network[0], trt.QuantizationFlag.CALIBRATE_BEFORE_FUSION
+    config.set_device_type(layer, trt.DeviceType.DLA)
+    assert config.is_device_type_set(layer) and config.get_device_type(layer) == trt.DeviceType.DLA
+    assert not config.can_run_on_DLA(layer) and not builder.is_network_supported(network, config)
+    config.reset_device_type(layer)
+    assert not config.is_device_type_set(layer) and builder.is_network_supported(network, config)
+
+    config.set_quantization_flag(flag)
+    assert config.get_quantization_flag(flag)
+    config.clear_quantization_flag(flag)
+    assert not config.get_quantization_flag(flag)
+
+    config.int8_calibrator, builder.max_batch_size, builder.fp16_mode = trt.IInt8MinMaxCalibrator(), 8, True
+    config.reset()
+    builder.reset()
+    assert config.get_flag(Flag.TF32) and config.int8_calibrator is None
+    assert (builder.max_batch_size, builder.fp16_mode) == (1, False)
+
+
 def test_a_dynamic_input_needs_a_valid_profile():
     builder, network = parsed(model())
     config = new_config(builder)
@@ -164,10 +185,13 @@ def test_a_portable_engine_remembers_how_it_was_built(on_fake_gpu, monkeypatch, 
 
 
 @pytest.mark.parametrize(
-    ("base", "title"), [(trt.IInt8MinMaxCalibrator, "MinMax"), (trt.IInt8EntropyCalibrator2, "Entropy")]
+    ("base", "title"),
+    [(trt.IInt8MinMaxCalibrator, "MinMax"), (trt.IInt8EntropyCalibrator2, "Entropy"), (trt.IInt8LegacyCalibrator, "")],
 )
 def test_a_calibrator_gives_batches_or_a_cache(trt_device, base, title):
     class Calibrator(base):
+        quantile = 1.0
+
         def __init__(self, batches, cache=None):
             self.batches, self.cache = list(batches), cache
 
@@ -191,7 +215,9 @@ def test_a_calibrator_gives_batches_or_a_cache(trt_device, base, title):
     first = config.int8_calibrator = Calibrator(batches)
     engine = build(builder, network, config=config)
     assert title in first.cache.decode().splitlines()[0] and precisions(engine) in (["int8"], ["uint8"])
-    assert title != "MinMax" or b"\nx: %08x" % (np.float32(5) / 127).view(np.uint32) in first.cache
+    scales = dict(line.split(": ") for line in first.cache.decode().splitlines()[1:])
+    largest = np.frombuffer(bytes.fromhex(scales["x"]), ">f4")[0] * 127
+    assert title == "Entropy" or largest == pytest.approx(5, rel=1e-6 if title else 1e-2)
     inputs = {"x": normal(2, 16, 8, 8)}
     result = run(engine, inputs)["y"]
     assert 1e-4 < relative_error(result, onnxruntime_outputs(model(), inputs)["y"]) < 0.03
@@ -272,6 +298,10 @@ def test_a_stripped_engine_runs_only_after_a_refit(trt_device):
         stream_handle=0
     )
     assert_runs_like(engine, model(2, w=-WEIGHTS["w"], b=bias))
+    assert refitter.get_weights_location("w") == trt.TensorLocation.DEVICE
+    np.testing.assert_array_equal(refitter.get_named_weights("b").numpy(), bias)
+    assert refitter.unset_named_weights("b") and refitter.refit_cuda_engine()
+    assert_runs_like(engine, model(2, w=-WEIGHTS["w"], b=bias))
 
 
 def test_the_flags_say_what_may_be_refitted():
@@ -286,6 +316,9 @@ def test_the_flags_say_what_may_be_refitted():
     config = engine.create_serialization_config()
     config.set_flag(trt.SerializationFlag.EXCLUDE_WEIGHTS)
     assert engine.serialize_with_config(config).nbytes < engine.serialize().nbytes - WEIGHTS["w"].nbytes
+    assert config.clear_flag(trt.SerializationFlag.EXCLUDE_WEIGHTS)
+    assert not config.get_flag(trt.SerializationFlag.EXCLUDE_WEIGHTS)
+    assert bytes(engine.serialize_with_config(config)) == bytes(engine.serialize())
 
 
 def test_engines_pass_to_and_from_the_native_interface(trt_device, tmp_path):

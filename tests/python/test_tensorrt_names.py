@@ -208,7 +208,9 @@ def layer_rows(section):
 
 def test_layers_and_their_settings(sections, cpp):
     missing, network = [], plain(cpp_members(cpp, "INetworkDefinition"))
-    for calls, text in layer_rows(sections[4]):
+    rows = layer_rows(sections[4])
+    assert sum(len(calls) for calls, _ in rows) > 40
+    for calls, text in rows:
         missing += plain(f"add{call}" for call in calls) - network
         adders = [getattr(trt.INetworkDefinition, f"add_{call}") for call in calls]
         classes = [inspect.signature(adder).return_annotation for adder in adders]

@@ -106,15 +106,23 @@ def test_bindings_repeat_for_each_profile(engine):
         assert (engine.get_binding_shape(binding), engine.get_binding_dtype(binding)) == ((-1, 8), trt.float32)
         assert not engine.binding_is_input(binding)
     assert (engine.get_binding_vectorized_dim(0), engine.get_binding_components_per_element(0)) == (-1, 1)
+    assert (engine.get_location(2), engine.get_binding_format(2)) == (
+        trt.TensorLocation.DEVICE,
+        trt.TensorFormat.LINEAR,
+    )
+    assert engine.get_binding_bytes_per_component(2) == 4 and "linear FP32" in engine.get_binding_format_desc(2)
+    assert engine.is_execution_binding(2) and not engine.is_shape_binding(2)
 
     old, new = engine.create_execution_context(), engine.create_execution_context()
     old.active_optimization_profile = 1
     assert new.set_optimization_profile_async(profile_index=1, stream_handle=0)
     assert not new.set_optimization_profile_async(2, 0) and new.active_optimization_profile == 1
     assert old.set_binding_shape(2, (9, 24)) and old.get_binding_shape(3) == (9, 8)
+    assert old.get_strides(3) == (8, 1)
     assert new.set_input_shape("x", (9, 24))
     for execute, unused in [
         (old.execute, [None, 0]),
+        (old.execute_async, [0, 0]),
         (old.execute_v2, [0, 0]),
         (lambda bindings: old.execute_async_v2(bindings, 0), [0, 0]),
         (new.execute_v2, []),
@@ -165,7 +173,7 @@ def test_a_shape_tensor_is_on_the_host_and_data_may_decide_a_shape(trt_device):
         assert context.set_tensor_address(name, address)
     assert context.get_tensor_shape("found") == (2, -1)
     assert not context.execute_async_v3(0) and "setOutputAllocator" in builder.logger.errors
-    assert context.set_output_allocator("found", allocator)
+    assert context.set_output_allocator("found", allocator) and context.get_output_allocator("found") is allocator
     for size[:] in [3, 4], [6, 2]:
         assert context.execute_async_v3(0) and context.get_tensor_shape("y") == tuple(size)
         synchronize()
@@ -180,6 +188,7 @@ def test_a_shape_tensor_is_on_the_host_and_data_may_decide_a_shape(trt_device):
     context = engine.create_execution_context()
     assert context.set_shape_input(1, [2, 6]) and context.get_shape(1) == [2, 6]
     assert context.get_binding_shape(2) == (2, 6)
+    assert engine.is_shape_binding(1) and engine.get_profile_shape_input(0, 1)[1] == [3, 4]
 
 
 @pytest.mark.parametrize(
@@ -208,10 +217,19 @@ def test_shapes_are_logical_in_any_format(trt_device, log, tmp_path, name, lanes
     np.testing.assert_array_equal(y.numpy(), -padded[:, :6])
 
 
-def test_activations_go_to_the_callers_memory(engine, log):
+def with_a_runtime_config(engine):
+    config = engine.create_runtime_config()
+    config.set_execution_context_allocation_strategy(Strategy.USER_MANAGED)
+    return engine.create_execution_context(config)
+
+
+@pytest.mark.parametrize(
+    "new_context", [with_a_runtime_config, trt.ICudaEngine.create_execution_context_without_device_memory]
+)
+def test_activations_go_to_the_callers_memory(engine, log, new_context):
     most = engine.device_memory_size_v2
     assert most == engine.get_device_memory_size_for_profile(1) > engine.get_device_memory_size_for_profile(0) > 0
-    context = engine.create_execution_context(Strategy.USER_MANAGED)
+    context = new_context(engine)
     x, y = buffers(20)
     assert context.set_optimization_profile_async(1, 0) and context.set_input_shape("x", (20, 24))
     assert not context.execute_v2([int(x), int(y)]) and "setDeviceMemoryV2" in log.errors
@@ -287,6 +305,8 @@ def test_the_profiler_and_the_inspector_name_the_same_layers(engine):
     assert layers[-1]["Name"] in inspector.get_layer_information(len(layers) - 1, trt.LayerInformationFormat.ONELINE)
 
     context = engine.create_execution_context()
+    inspector.execution_context = context
+    assert inspector.execution_context is context
     profiler = context.profiler = Profiler()
     x = normal(4, 24)
     for _ in range(3):
