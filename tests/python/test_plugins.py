@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 import trivet
 import trivet as trt
+from command_helpers import Command
 from detection import corners, detections, sigmoid
 from examples.tensorrt.memory import DeviceArray
 from onnx_helpers import assert_same, compile_exact, normal, parse, relative_error, steps_of
@@ -133,6 +135,32 @@ def test_implicit_batch_with_a_constant(trt_device, library):
     assert {"configure 2x5", "enqueue 3", "enqueue 1"} <= set(library.calls())
 
 
+@pytest.mark.parametrize("is_implicit", [True, False])
+def test_default_axes_wait_until_the_batch_is_known(trt_device, library, is_implicit):
+    """Old programs set their batch size last, and how an old plugin's input is split depends on it."""
+    builder, network = new_network()
+    plugin = trt.get_plugin_registry().get_plugin_creator("Sums", "1").create_plugin("", [])
+    x = normal(2, 3, 4, 5)
+    image = network.add_input("x", trt.float32, x.shape[is_implicit:])
+    sums = network.add_plugin_v2([image], plugin).get_output(0)
+    joined = network.add_concatenation([sums, sums])
+    softmax = network.add_softmax(joined.get_output(0))
+    assert softmax.get_output(0).shape == (2, 6, 1, 1)[is_implicit:]
+    assert (joined.axis, softmax.axes) == ((0, 1) if is_implicit else (1, 2))
+    network.mark_output(softmax.get_output(0))
+    if is_implicit:
+        build(builder, network)
+        assert "call setMaxBatchSize first" in builder.logger.warnings
+        builder.logger.messages.clear()
+        builder.max_batch_size = 2
+
+    given, result = DeviceArray(x), DeviceArray(np.zeros((2, 6), np.float32))
+    assert build(builder, network).create_execution_context().execute(2, [int(given), int(result)])
+    powers = np.exp(np.tile(x.sum((2, 3)), 2))
+    np.testing.assert_allclose(result.numpy(), powers / powers.sum(1, keepdims=True), rtol=1e-4)
+    assert not builder.logger.errors + builder.logger.warnings
+
+
 def test_sizes_that_a_plugin_decides(device, library, tmp_path):
     model = parse("(float[n,3] x) => (float[k] y) { a, count = Above <factor = 0.25> (x) y = Neg (a) }")
     compile_exact(model, device, shapes=SHAPES).save(tmp_path / "engine")
@@ -143,6 +171,18 @@ def test_sizes_that_a_plugin_decides(device, library, tmp_path):
     assert library.calls() == ["create to run", "attach", "tactic 5", "shapes 5x3", "tactic 5", "shapes 2x3"]
     del engine
     assert library.alive() == 0
+
+
+def test_python_adds_a_plugin_of_version_10_that_is_written_in_cpp(trt_device, library):
+    builder, network = new_network()
+    fields = trt.PluginFieldCollection([trt.PluginField("factor", np.float32([0.25]), trt.PluginFieldType.FLOAT32)])
+    plugin = trt.get_plugin_registry().get_creator("Above", "1").create_plugin("", fields, trt.TensorRTPhase.BUILD)
+    layer = network.add_plugin_v3([network.add_input("x", trt.float32, (5, 3))], [], plugin.clone())
+    assert (layer.plugin.plugin_name, layer.num_outputs) == ("Above", 2)
+    layer.get_output(0).name = "y"
+    network.mark_output(layer.get_output(0))
+    x = normal(5, 3)
+    assert_same(run(build(builder, network), {"x": x}), {"y": x[x > 0.25]})
 
 
 def test_in_a_branch_and_a_loop(device, library):
@@ -206,6 +246,18 @@ def test_an_engine_names_the_plugin_that_it_lacks(device, library, trivet_comman
         'no plugin "Dynamic" of version "1" is registered in the namespace "listed"' in command("--loadEngine=e").stderr
     )
     assert "e: cannot load the plugin library" in command("--loadEngine=e", "--plugins=e").stderr
+
+
+def test_the_command_profiles_a_plugin(device, library, trivet_command, tmp_path):
+    model, x = scaled("Dynamic", x="float[2,3]", y="float[2,3]"), normal(2, 3)
+    model.graph.node[1].name = "my plugin"
+    command = Command(trivet_command, tmp_path)
+    command.write("m.onnx", model)
+    command.write("x.bin", x.data)
+    flags = ["--onnx=m.onnx", f"--device={device}", f"--staticPlugins={library.path}", "--loadInputs=x:x.bin"]
+    y = command.outputs(*flags, "--useCudaGraph", "--streams=2", "--exportProfile=p.json")["y"]
+    np.testing.assert_allclose(y, -2 * x, rtol=1e-3)
+    assert {step["name"]: step["timeMs"] for step in json.loads(command.read("p.json"))[1:]}["my plugin"] > 0
 
 
 def test_registry(trt_device, library):
