@@ -123,7 +123,8 @@ struct Machine {
   }
 
   // The default stream is null, and never captures.
-  bool is_capturing(Handle stream) { return stream != nullptr && get<Stream>(stream).capturing; }
+  // The handles up to 2 name the default streams.
+  bool is_capturing(Handle stream) { return reinterpret_cast<uintptr_t>(stream) > 2 && get<Stream>(stream).capturing; }
   // Throws unless one live allocation holds all of it.
   std::pair<const DevicePointer, Allocation>& allocation_of(Region region);
   size_t live_objects() const { return objects.size() + allocations.size() + pinned.size(); }
