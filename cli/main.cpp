@@ -27,7 +27,9 @@ bool succeeds(void (*command)(Arguments), Arguments arguments) {
 int run(Arguments command_line) {
   const auto arguments = command_line.subspan(1);
   const auto has = [&](std::string_view flag) { return std::ranges::count(arguments, flag) > 0; };
-  if (arguments.empty() || has("--help") || has("-h")) {
+  const auto named = std::ranges::find(subcommands(), arguments.empty() ? "" : arguments.front(), &Subcommand::name);
+  const bool is_named = named != subcommands().end();
+  if (arguments.empty() || ((has("--help") || has("-h")) && !(is_named && named->has_help))) {
     print_line(help_text());
     return 0;
   }
@@ -35,8 +37,6 @@ int run(Arguments command_line) {
     print_line(formatted("Trivet {}", kVersion));
     return 0;
   }
-  const auto named = std::ranges::find(subcommands(), arguments.front(), &Subcommand::name);
-  const bool is_named = named != subcommands().end();
   if (is_named && !named->has_banner) return succeeds(named->run, arguments.subspan(1)) ? 0 : 1;
 
   // Scripts written for trtexec look for exactly these first and last lines.

@@ -5,6 +5,7 @@
 #include "export.h"
 #include "measure.h"
 #include "report.h"
+#include "views/page.h"
 
 namespace trivet::cli {
 namespace {
@@ -41,6 +42,7 @@ void run_inference(const LoadedEngine& loaded, const Options& options) {
   if (options.needs_profile()) profile = profile_steps(loaded, context, options);
   if (options.dump_profile) print_profile(profile);
   if (!options.export_profile.empty()) export_profile(profile, options.export_profile);
+  if (!options.report.empty()) write_page(loaded, context, measurement, profile, options);
 }
 
 }  // namespace trivet::cli

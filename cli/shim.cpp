@@ -59,6 +59,8 @@ std::map<fs::path, Entry> entries_for(const fs::path& library) {
   const std::string runtime = "libtrivet_runtime" + library.filename().string().substr(sizeof("libtrivet") - 1);
   std::map<fs::path, Entry> entries{
       {"bin/trtexec", {home / "bin/trivet"}},
+      {"bin/tracer.py", {home / "share/trivet/scripts/tracer.py"}},
+      {"bin/profiler.py", {home / "share/trivet/scripts/profiler.py"}},
       {"include/trivet", {home / "include/trivet"}},
       {"lib/cmake/Trivet", {home / "lib/cmake/Trivet"}},
       {"lib" / library.filename(), {library}},

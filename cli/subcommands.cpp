@@ -11,6 +11,7 @@
 #include "run.h"
 #include "shim.h"
 #include "tune.h"
+#include "views/views.h"
 #include "weights.h"
 
 namespace trivet::cli {
@@ -38,6 +39,8 @@ constexpr Subcommand kSubcommands[] = {
     {"inspect", "model.engine [--json | --dot]", inspect},
     {"strip", "model.engine --saveEngine=stripped.engine", strip, true},
     {"refit", "stripped.engine --onnx=model.onnx --saveEngine=model.engine", refit, true},
+    {.name = "trace", .usage = "times.json [--help]", .run = show_trace, .has_help = true},
+    {.name = "profile", .usage = "profile.json [--help]", .run = show_profile, .has_help = true},
     {"shim", "DIR | --install | --uninstall", shim},
 };
 

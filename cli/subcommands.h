@@ -13,6 +13,7 @@ struct Subcommand {
   std::string_view usage;            // What follows the name, for the help
   void (*run)(Arguments arguments);  // Throws to fail.
   bool has_banner = false;           // Whether trtexec's first and last lines are printed round it
+  bool has_help = false;             // Whether it answers --help itself
 };
 
 std::span<const Subcommand> subcommands();

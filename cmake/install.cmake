@@ -41,6 +41,11 @@ trivet_shim_distribution(tensorrt tensorrt tensorrt_bindings tensorrt_dispatch t
 trivet_shim_distribution(tensorrt_cu12)
 trivet_shim_distribution(tensorrt_cu13)
 
+set(scripts ${home}/share/trivet/scripts/tracer.py ${home}/share/trivet/scripts/profiler.py)
+foreach(script IN LISTS scripts)
+  configure_file(python/trtexec_script.py ${script} COPYONLY)
+endforeach()
+
 set(destination .)
 if(TRIVET_PYTHON_INSTALL_DIR)
   set(destination ${TRIVET_PYTHON_INSTALL_DIR}/trivet)
@@ -52,7 +57,8 @@ endif()
 install(TARGETS trivet_command RUNTIME DESTINATION ${destination}/bin)
 install(TARGETS trivet trivet_runtime_shared LIBRARY DESTINATION ${destination}/lib ${namelink})
 install(DIRECTORY ${home}/lib/cmake ${home}/lib/pkgconfig DESTINATION ${destination}/lib)
-install(DIRECTORY include ${home}/share DESTINATION ${destination})
+install(DIRECTORY include ${home}/share DESTINATION ${destination} PATTERN scripts EXCLUDE)
+install(PROGRAMS ${scripts} DESTINATION ${destination}/share/trivet/scripts)
 
 # The prefix gets links into the package, since a process could load both of two copies of the library.
 if(TRIVET_PYTHON_INSTALL_DIR AND NOT SKBUILD)
