@@ -136,6 +136,13 @@ def test_exported_times_are_in_order_and_are_the_summarys(command, small, flag):
     assert first == pytest.approx(times["computeMs"][:10].mean(), rel=1e-4)
 
 
+def test_trace_reads_the_exported_times(command, small):
+    command.passes(*small[0], "--iterations=5", "--exportTimes=trace.json")
+    printed = command.run("trace", "trace.json", "--metrics=computeMs", "--no-header").stdout
+    exported = [query["computeMs"] for query in json.loads(command.read("trace.json"))]
+    assert [float(line) for line in printed.splitlines()] == pytest.approx(exported, rel=1e-5)
+
+
 def test_a_run_that_waits_is_not_captured(command, device):
     command.write("m.onnx", parse("(float[4] x) => (int64[1, n] y) { y = NonZero (x) }"))
     command.write("x.npy", npy(np.float32([0, 1, 0, 2])))
