@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "graph/build.h"
+#include "graph/indexing.h"
 #include "graph/known_values.h"
 #include "loop/builder.h"
 #include "ops/axes.h"
@@ -118,17 +119,34 @@ class Fuser {
   // Any split of the matrices into a batch and heads is right. The model's own lets strides reach each operand.
   void choose_frame(Value queries) {
     Shape rows = leading_axes(frame());
-    std::vector<Value> hints = match_.nodes;
-    if (queries->is<graph::Reshape>()) hints.push_back(queries->inputs[0]);
-    for (const Value hint : hints) {
-      const bool splits_batch = rows.size() == 2 && hint->rank() == 4 && hint->shape[2] == rows[1] &&
-                                hint->shape[0] * hint->shape[1] == rows[0];
-      if (splits_batch) rows = leading_axes(hint->shape);
+    if (rows.size() == 2) {
+      const int64_t heads = heads_within(rows[0], queries);
+      rows = {floor_div(rows[0], heads), heads, rows[1]};
     }
     const std::span<const Dim> matrices = std::span(rows).first(rows.size() - 1);
     size_t batch_axes = matrices.size();
     while (batch_axes > 1 && matrices[batch_axes - 1].is_constant()) --batch_axes;
     rows_ = {element_count(matrices.first(batch_axes)), element_count(matrices.subspan(batch_axes)), rows.back()};
+  }
+
+  // Of matrices that lie along one axis: as a mask divides them, or as the queries were cut from wider rows.
+  int64_t heads_within(const Dim& matrices, Value queries) const {
+    std::vector<Dim> hints;
+    for (const Value node : match_.nodes) {
+      if (node->rank() == 4) hints.push_back(node->shape[1]);
+    }
+    const Dim& depth = match_.first()->inputs[1]->shape[match_.first()->rank() - 2];
+    for (Value view = queries; is_view(view); view = view->inputs[0]) {
+      if (!view->is<graph::Reshape>() || view->rank() < 2 || view->shape.back() != depth) continue;
+      const Shape& source = view->inputs[0]->shape;
+      if (source.size() == 4 && source[3] == depth) hints.push_back(source[1]);
+      if (!source.empty()) hints.push_back(floor_div(source.back(), depth));
+    }
+    const auto divides = [&](const Dim& heads) {
+      return heads.is_constant() && heads.value() > 1 && provably_multiple(matrices, heads.value());
+    };
+    const auto found = std::ranges::find_if(hints, divides);
+    return found != hints.end() ? found->value() : 1;
   }
 
   // `x` broadcasts to `shape` on all axes but the last, which stays as it is.

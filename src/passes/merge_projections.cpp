@@ -33,9 +33,8 @@ Value constant_of(Value step) {
   return constant->constant && element_count(constant->shape) == constant->shape.back() ? constant : nullptr;
 }
 
-std::optional<Projection> projection_behind(Value x, const std::vector<int>& uses) {
+std::optional<Projection> as_projection(Value x, const std::vector<int>& uses) {
   constexpr size_t kMostSteps = 8;
-  while (is_view(x)) x = x->inputs[0];
   Projection projection{x};
   while (!x->constant && x->rank() >= 2 && projection.steps.size() < kMostSteps &&
          (is_function(x, Op::Cast) || constant_of(x) != nullptr)) {
@@ -50,6 +49,21 @@ std::optional<Projection> projection_behind(Value x, const std::vector<int>& use
                     x->scope == projection.result()->scope &&
                     provably_multiple(projection.columns() * size_of(projection.result()->type), kAlignment);
   return fits ? std::optional(projection) : std::nullopt;
+}
+
+// The nearest, which may lie behind a rotation, a norm or a cache. One that other arithmetic reads directly is left
+// alone, as that is its epilogue.
+std::optional<Projection> projection_behind(Value operand, const std::vector<int>& uses) {
+  constexpr size_t kMostNodes = 48;
+  std::vector<Value> nodes{operand};
+  std::optional<Projection> found = as_projection(operand, uses);
+  for (size_t i = 0; !found && i < std::min(nodes.size(), kMostNodes); ++i) {
+    const Value node = nodes[i];
+    if (node->constant || (!is_view(node) && !node->is<graph::Map, graph::Concat>())) continue;
+    if (is_view(node)) found = as_projection(node->inputs[0], uses);
+    nodes.insert(nodes.end(), node->inputs.begin(), node->inputs.end());
+  }
+  return found;
 }
 
 // One step of the merged product: a cast, or a function of it and the parts' constants. Some of those may be null.

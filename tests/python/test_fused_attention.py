@@ -297,6 +297,15 @@ def test_sizes_that_may_broadcast_or_be_empty(device):
     assert engine.run(qkv(queries=0) | {"mask": normal(2, 1, 0, 37)})["y"].shape == (2, 3, 0, 32)
 
 
+def test_inside_a_loop(device):
+    body = f"""t = Transpose <perm = [0, 1, 3, 2]> (k)  mask = Where (allowed, zero, never)
+        y = Loop (turns, , q) <body = turn (int64 i, bool go, float[2,3,21,32] old)
+        => (bool on, float[2,3,21,32] new) {{
+            on = Identity (go)  p = MatMul (old, t)  {ADDED}  w = Softmax (s)  new = MatMul (w, v)
+        }}>"""
+    Case(body, qkv() | {"allowed": keep(21, 37)}, {"turns": np.int64(2)}).check(device)
+
+
 NEAR_MISSES = {
     "a softmax of the queries": scored(PLAIN, weigh="w = Softmax <axis = 2> (s)  y = MatMul (w, v)"),
     "the weights are an output": replace(scored(PLAIN), outputs="y, w"),
@@ -376,6 +385,34 @@ def test_a_layer_is_three_kernels(device):
     engine = layer().check(device)
     assert products_of(engine) == [["k", "pq", "pv"], ["o", "p"], ["y"]]
     assert len(loops_of(engine)) <= (0 if device == "cpu" else 2)  # For the input's cast and the output's
+
+
+def test_projections_merge_behind_a_rotation_and_a_cache(device):
+    case = layer()
+    rotation = "a, b = Split <axis = 3, num_outputs = 2> (qh)  c = Concat <axis = 3> (b, a)  d = Add (qh, c)"
+    case.body = case.body.replace("qs = Mul (qh,", f"{rotation}  qs = Mul (d,")
+    case.body = case.body.replace("o = MatMul (w, vh)", "e = Concat <axis = 3> (vh, vh)  o = MatMul (w, e)")
+    case.weights |= {"joined": np.array([0, 0, 128]), "wo": normal(128, 8)}
+    assert products_of(case.check(device))[0] == ["k", "pq", "pv"]
+
+
+def test_tokens_first_and_heads_in_the_batch_need_no_copies():
+    """As PyTorch's MultiheadAttention has them."""
+    split = "{0}3 = Reshape ({0}, apart)  {0}h = Transpose <perm = [1, {1}]> ({0}3)"
+    body = f"""
+        all = MatMul (x, wx)  q, k, v = Split <axis = 2, num_outputs = 3> (all)
+        {split.format("q", "0, 2")}  {split.format("k", "2, 0")}  {split.format("v", "0, 2")}
+        p = MatMul (qh, kh)  w = Softmax (p)  o = MatMul (w, vh)
+        t = Transpose <perm = [1, 0, 2]> (o)  j = Reshape (t, joined)  y = MatMul (j, wo)"""
+    weights = {"wx": normal(32, 96) / 8, "wo": normal(32, 8)} | shapes(apart=[0, -1, 8], joined=[-1, 32])
+    assert loops_of(Case(body, {"x": normal(11, 3, 32)}, weights).check("cpu")) == []
+
+
+def test_the_accuracy_guard_can_raise_its_layers(device):
+    case = layer()
+    engine = case.compile(device, ["int8", "fp16"], calibration=[case.inputs], max_error=0.012)
+    assert len(attention_steps(engine)) == 1
+    case.check_answers(engine, 0.012)
 
 
 def test_merged_projections_refit_one_by_one(device):

@@ -65,6 +65,8 @@ EXPORTERS = ["torchscript-14", "torchscript-17", "torchscript-20", "dynamo-14", 
 @pytest.mark.parametrize("architecture", ATTENTIONS)
 def test_attention_is_fused_in_every_layer(architecture, exporter):
     name = f"{architecture}-{exporter}"
+    if name in ("gpt2-dynamo-14", "gpt2-dynamo-17"):
+        pytest.skip("PyTorch writes a Split with an attribute of opset 18, which ONNX Runtime refuses too")
     path, _ = models.fetch(name, "tiny")
     tactics = [step["tactic"] for step in steps_of(trivet.compile(path, device="cpu"))]
     assert tactics.count("attention") == ATTENTIONS[architecture]

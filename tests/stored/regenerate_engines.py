@@ -115,6 +115,22 @@ def control():
     return Case(graph, weights, runs, {"portable": True, "shapes": shapes})
 
 
+def attention():
+    """The CPU's kernel for it, with shared keys, a mask and a guard."""
+    graph = """(float[1, 2, n, 4] q, float[1, 1, 4, 3] k, float[1, 1, 3, 2] v, bool[n, 3] mask)
+        => (float[1, 2, n, 2] y) {
+        product = MatMul (q, k)
+        scores = Where (mask, product, never)
+        weights = Softmax (scores)
+        blind = IsNaN (weights)
+        safe = Where (blind, zero, weights)
+        y = MatMul (safe, v)
+    }"""
+    run = {"q": uniform(1, 2, 2, 4), "k": uniform(1, 1, 4, 3), "v": uniform(1, 1, 3, 2)}
+    run["mask"] = np.array([[1, 0, 1], [0, 0, 0]], bool)
+    return Case(graph, {"never": np.float32(-np.inf), "zero": np.float32(0)}, [run])
+
+
 def write_case(name, case, scratch):
     model = case.model()
     files = {f"{name}.onnx": model}
@@ -143,5 +159,5 @@ def without_unread_nodes(serialized):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        for make in functions, products, control:
+        for make in functions, products, control, attention:
             write_case(make.__name__, make(), Path(temporary) / "engine")

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "cpu/runtime/attention.h"
 #include "cpu/runtime/irregular.h"
 #include "cpu/runtime/product_call.h"
 #include "plan/file_format.h"
@@ -96,6 +97,7 @@ TEST(StoredEngines, UseAllThatTheFormatHas) {
   expect_all("atom", 0, Atom::Kind::Max);
   expect_all("kernel", cpu::Kernel::Direct, cpu::kLastKernel);
   expect_all("kernel", cpu::IrregularKernel::Scan, cpu::IrregularKernel::Suppress);
+  EXPECT_TRUE(census.has("kernel", cpu::kAttentionKernel));
   for (const char* what : {"variants", "step without nodes", "profiles", "values", "fixed weight", "unused weight",
                            "weight copy", "source", "in place", "tiled", "im2col"}) {
     EXPECT_TRUE(census.has(what)) << what;
