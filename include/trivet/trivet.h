@@ -2,6 +2,7 @@
 #pragma once
 
 #include "trivet/builder.h"
+#include "trivet/checking.h"
 #include "trivet/device.h"
 #include "trivet/engine.h"
 #include "trivet/inspect.h"

@@ -119,7 +119,7 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   if (!options.strip_weights) try_checks_of_constants(*graph);
   report_precision(target, options, logger);
   const passes::Precisions precisions = precisions_for(layers, target, options);
-  passes::optimize(*graph, {precisions, optimizes, extras.before_precision}, logger);
+  passes::optimize(*graph, {precisions, optimizes, extras.before_precision, false, extras.after_late_pass}, logger);
   layers.check(*graph, logger);
 
   const std::unique_ptr<lower::Backend> backend =

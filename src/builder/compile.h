@@ -23,6 +23,8 @@ struct CompileExtras {
   bool is_trial = false;
   // What lies behind that of the options.
   SharedTimings* timing_cache = nullptr;
+  // As in passes::Options.
+  std::function<void(graph::Graph&)> after_late_pass;
   // Sees the graph as it was lowered, and the options that led to it. It may add nodes.
   std::function<void(graph::Graph&, const lower::Lowered&, const BuildOptions&)> after_lowering;
 };

@@ -142,7 +142,10 @@ View Steps::allocate(DType type, const Shape& shape) {
 void Steps::place(Value value, const View& view) {
   note(Table::Stored, value);
   stored_[value] = view;
+  note_finished(value);
 }
+
+void Steps::note_finished(Value value) { last_steps_[value] = static_cast<int>(plan_.steps.size()) - 1; }
 
 void Steps::note(Table table, Value value) {
   if (!value->constant) noted_.emplace_back(table, value);
@@ -161,7 +164,8 @@ std::vector<StoredValue> Steps::stored_values() const {
   std::vector<StoredValue> values;
   for (const auto& [table, value] : noted_) {
     const auto found = stored_.find(value);
-    if (table == Table::Stored && found != stored_.end()) values.push_back({value, found->second});
+    if (table != Table::Stored || found == stored_.end()) continue;
+    values.push_back({value, found->second, last_steps_.find(value)->second});
   }
   return values;
 }
@@ -347,6 +351,7 @@ void Steps::add_region(Value last, const Region& region, const View* output) {
   next_step_.work = work_of(region.product, graph_.symbols);
   graph_.current_origins.clear();
   backend_.add_product(region.product, with_plain_strides(result.value(), alignment), *this);
+  note_finished(last);
 }
 
 bool Steps::is_tuned_pool(Value value) const {
@@ -363,6 +368,7 @@ void Steps::add_pool(Value value) {
   next_step_ = step_for(std::span(&value, 1));
   graph_.current_origins.clear();
   backend_.add_pool(value, with_plain_strides(view, alignment), *this);
+  note_finished(value);
 }
 
 void Steps::add_irregular(Value value, const graph::Irregular& op, const View* output) {

@@ -57,6 +57,7 @@ class Steps final : public StepBuilder {
   enum class Table : uint8_t { Stored, Rows, Packings };
 
   void note(Table table, graph::Value value);
+  void note_finished(graph::Value value);
   plan::BufferId add_buffer(plan::Buffer buffer);
   View add_port(plan::BufferKind kind, const std::string& name, graph::Value value, std::vector<plan::BufferId>& ports);
   View allocate(plan::BufferKind kind, graph::Value value, const Layout& layout);
@@ -87,6 +88,7 @@ class Steps final : public StepBuilder {
   std::unordered_map<graph::Value, View> outputs_;
   FlatMap<graph::Value, View> stored_;  // Where steps find values
   FlatMap<graph::Value, View> staged_;  // Where recipes do
+  FlatMap<graph::Value, int> last_steps_;  // As in StoredValue
   // What tactics have been given, so that layers which share an operand share its copy.
   FlatMap<graph::Value, View> rows_;
   FlatMap<graph::Value, std::vector<Packing>> packings_;

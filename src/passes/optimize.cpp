@@ -25,8 +25,10 @@ void optimize(graph::Graph& graph, const Options& options, const Logger& logger)
       {"split_long_reductions", split_long_reductions, options.rewrites},
   };
   within("internal error in the imported graph", [&] { verify(graph); });
+  bool is_late = false;
   for (const auto& pass : pipeline) {
-    if (options.stops_before_precision && std::string_view(pass.name) == "before_precision") return;
+    is_late = is_late || std::string_view(pass.name) == "before_precision";
+    if (is_late && options.stops_before_precision) return;
     if (!pass.wanted) continue;
     const size_t before = graph.node_count();
     within(formatted("internal error in the pass {}", pass.name), [&] {
@@ -35,6 +37,7 @@ void optimize(graph::Graph& graph, const Options& options, const Logger& logger)
       if (graph.node_count() > before) verify(graph);
     });
     log(logger, Severity::Verbose, "The pass {} made {} nodes", pass.name, graph.node_count() - before);
+    if (is_late && options.after_late_pass) options.after_late_pass(graph);
   }
 }
 

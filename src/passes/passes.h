@@ -33,6 +33,8 @@ struct Options {
   // Called just before the passes of passes/precision.h. It may change the graph's outputs.
   std::function<void(graph::Graph&)> before_precision;
   bool stops_before_precision = false;
+  // Called after each pass from there on. It may add to the graph's tensors, which later passes then keep up to date.
+  std::function<void(graph::Graph&)> after_late_pass;
 };
 
 // Runs the passes in order, and the verifier after each.

@@ -189,6 +189,7 @@ void Executor::run_singly(const Segment& segment, Prepared& current, std::span<c
     device_.synchronize(stream);
     watcher_(step, addresses_, symbols, stream);
   }
+  if (!times_this_run_) return;
   for (int step = first; step < end; ++step) work_[step].add_turn(plan_, plan_.steps[step], symbols);
 }
 
