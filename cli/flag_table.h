@@ -10,7 +10,7 @@
 namespace trivet::cli {
 
 // The parts of the help, in order. Of the last three it gives only the names.
-enum class Group : uint8_t { Model, Build, Precisions, Device, Run, Report, Tune, Rare, Hint, Refused };
+enum class Group : uint8_t { Model, Build, Precisions, Device, Run, Report, Tune, Check, Rare, Hint, Refused };
 
 struct Flag {
   Group group;
@@ -22,6 +22,7 @@ struct Flag {
 
 std::span<const Flag> building_flags();
 std::span<const Flag> running_flags();
+std::span<const Flag> checking_flags();
 std::span<const Flag> compatible_flags();
 // Those, and any others.
 const std::vector<Flag>& all_flags();

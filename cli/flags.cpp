@@ -42,7 +42,8 @@ const Flag& apply_flag(Options& options, std::string_view argument) {
 }
 
 void warn_if_idle(const Flag& flag, const Options& options) {
-  const bool loads = !options.load_engine.empty();
+  const bool checks = options.command == Command::Check;
+  const bool loads = !options.load_engine.empty() && !checks;
   const bool runs = options.runs_engine();
   const bool is_for_building = flag.group == Group::Build || flag.group == Group::Precisions;
   if (is_for_building && loads) warn("--{} has no effect: the engine is already built", flag.name);
@@ -59,6 +60,8 @@ void warn_if_idle(const Flag& flag, const Options& options) {
   if (tunes && (is_searched || (flag.group == Group::Report && flag.name != "percentile" && flag.name != "verbose"))) {
     warn("--{} has no effect on trivet tune", flag.name);
   }
+  if (flag.group == Group::Check && !checks) warn("--{} has no effect: it is for trivet check", flag.name);
+  if (checks && flag.group == Group::Report && flag.name != "verbose") warn("--{} has no effect on trivet check", flag.name);
   if (flag.group == Group::Hint) info("--{} is ignored: {}", flag.name, flag.help);
 }
 
@@ -67,7 +70,7 @@ void warn_if_idle(const Flag& flag, const Options& options) {
 const std::vector<Flag>& all_flags() {
   static const std::vector<Flag> flags = [] {
     std::vector<Flag> all;
-    for (const auto part : {building_flags(), running_flags(), compatible_flags()})
+    for (const auto part : {building_flags(), running_flags(), checking_flags(), compatible_flags()})
       all.insert(all.end(), part.begin(), part.end());
     std::ranges::stable_sort(all, {}, &Flag::group);
     return all;

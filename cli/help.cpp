@@ -13,7 +13,7 @@ constexpr std::string_view kGroupTitles[] = {"Model",
                                              "Device",
                                              "Running",
                                              "Reporting",
-                                             "trivet tune",
+                                             "trivet tune", "trivet check",
                                              "Other flags of trtexec that work (see docs/cli.md)",
                                              "Accepted and ignored",
                                              "Refused, with the reason"};

@@ -65,6 +65,7 @@ void check_files(const Options& options) {
   write(options.export_output, "the outputs of --exportOutput");
   write(options.export_profile, "the profile of --exportProfile");
   write(options.report, "the report");
+  write(options.save_subgraph, "the subgraph");
 }
 
 void check_dla(const Options& options) {

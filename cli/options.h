@@ -13,7 +13,7 @@
 
 namespace trivet::cli {
 
-enum class Command : uint8_t { BuildAndRun, Refit, Strip, Tune };
+enum class Command : uint8_t { BuildAndRun, Refit, Strip, Tune, Check };
 
 // Numbered as TensorRT's ProfilingVerbosity.
 enum class LayerDetail : uint8_t { Names, None, All };
@@ -93,6 +93,10 @@ struct Options {
   std::filesystem::path report;
   bool dump_refit = false;
   bool verbose = false;
+
+  std::optional<double> tolerance;
+  std::filesystem::path save_subgraph;
+  bool cpu_reference = false;
 
   bool names_new_weights() const { return !weights.empty() || !refit_onnx.empty(); }
   bool needs_profile() const { return dump_profile || !export_profile.empty() || !report.empty(); }

@@ -1,6 +1,7 @@
 #include "subcommands.h"
 
 #include "check.h"
+#include "checking.h"
 #include "console.h"
 #include "engines.h"
 #include "flags.h"
@@ -36,6 +37,7 @@ void strip(Arguments arguments) {
 
 constexpr Subcommand kSubcommands[] = {
     {"tune", "model.onnx --latency=2ms", tune, true},
+    {"check", "model.onnx --fp16 --saveSubgraph=part.onnx", check_model, true},
     {"inspect", "model.engine [--json | --dot]", inspect},
     {"strip", "model.engine --saveEngine=stripped.engine", strip, true},
     {"refit", "stripped.engine --onnx=model.onnx --saveEngine=model.engine", refit, true},

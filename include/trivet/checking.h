@@ -31,10 +31,10 @@ struct CheckedTensor {
   std::vector<int> steps;
   // As for BuildOptions::max_error: relative L2, or for indices and flags the share that differ.
   double error = 0;
-  int64_t lost_elements = 0;          // Infinite or NaN, where the reference's are finite
-  int64_t expected_nans = 0;          // The reference's own, which are left out of the error
-  double largest_expected = 0;        // Of the reference's finite magnitudes
-  Dims worst_index;                   // Of the element that differs most, if the shapes agree
+  int64_t lost_elements = 0;    // Infinite or NaN, where the reference's are finite
+  int64_t expected_nans = 0;    // The reference's own, which are left out of the error
+  double largest_expected = 0;  // Of the reference's finite magnitudes
+  Dims worst_index;             // Of the element that differs most, if the shapes agree
   double worst = 0, worst_expected = 0;
 };
 

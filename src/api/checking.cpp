@@ -107,9 +107,8 @@ Result<std::optional<FailingPart>> Checker::shrink(const CheckReport& report, st
     if (first == nullptr) fail("no tensor departs, so there is nothing to shrink");
     const auto& loaded = Internals::state(state.engine);
     return within(state.model().source, [&] {
-      return builder::find_failing_part(state.subject(inputs, options), first->name, report.tolerance,
-                                        state.device(), Internals::state(state.timings).timings,
-                                        loaded.logger);
+      return builder::find_failing_part(state.subject(inputs, options), first->name, report.tolerance, state.device(),
+                                        Internals::state(state.timings).timings, loaded.logger);
     });
   });
 }

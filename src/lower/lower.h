@@ -17,7 +17,8 @@ struct OpenStep {
 struct StoredValue {
   graph::Value value;
   View view;
-  int last_step = 0;  // It is whole once this one has run. Commands may still have to copy the result of an If or a Loop.
+  int last_step =
+      0;  // It is whole once this one has run. Commands may still have to copy the result of an If or a Loop.
 };
 
 struct Lowered {

@@ -86,8 +86,8 @@ class Steps final : public StepBuilder {
   std::unordered_map<graph::Value, Region> regions_;
   std::unordered_set<graph::Value> channels_last_;
   std::unordered_map<graph::Value, View> outputs_;
-  FlatMap<graph::Value, View> stored_;  // Where steps find values
-  FlatMap<graph::Value, View> staged_;  // Where recipes do
+  FlatMap<graph::Value, View> stored_;     // Where steps find values
+  FlatMap<graph::Value, View> staged_;     // Where recipes do
   FlatMap<graph::Value, int> last_steps_;  // As in StoredValue
   // What tactics have been given, so that layers which share an operand share its copy.
   FlatMap<graph::Value, View> rows_;

@@ -59,7 +59,8 @@ Message tensor_message(std::string_view name, const network::Array& array) {
   if (bits >= 8) return tensor.bytes(kRaw, array.data.span());
   std::vector<std::byte> packed((array.data.size() * bits + 7) / 8);
   const auto mask = static_cast<std::byte>((1U << bits) - 1);
-  for (size_t i = 0; i < array.data.size(); ++i) packed[i * bits / 8] |= (array.data.data()[i] & mask) << (i * bits % 8);
+  for (size_t i = 0; i < array.data.size(); ++i)
+    packed[i * bits / 8] |= (array.data.data()[i] & mask) << (i * bits % 8);
   return tensor.bytes(kRaw, packed);
 }
 

@@ -87,7 +87,7 @@ class Command:
         }
 
     def _with_defaults(self, arguments):
-        first = 1 if arguments[:1] in [("refit",), ("strip",), ("tune",)] else 0
+        first = 1 if arguments[:1] in [("refit",), ("strip",), ("tune",), ("check",)] else 0
         return [*arguments[:first], "--device=cpu", *QUICK, *arguments[first:]]
 
     def _files(self):

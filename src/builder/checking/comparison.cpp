@@ -192,9 +192,8 @@ std::vector<CheckedTensor> compare_with_reference(const Subject& subject,
       tensors.back().steps = feeders.steps_behind(id, feeders.step_that_finishes(id));
     }
   }
-  std::ranges::stable_sort(tensors, {}, [](const CheckedTensor& tensor) {
-    return tensor.steps.empty() ? INT32_MAX : tensor.steps.back();
-  });
+  std::ranges::stable_sort(
+      tensors, {}, [](const CheckedTensor& tensor) { return tensor.steps.empty() ? INT32_MAX : tensor.steps.back(); });
   if (std::ranges::any_of(tensors, [&](const CheckedTensor& tensor) { return tensor.error > tolerance; }))
     return tensors;
 

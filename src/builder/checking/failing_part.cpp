@@ -129,7 +129,8 @@ class Search {
     Probes probes;
     CompileExtras extras{.timing_cache = &timings_};
     find_probes(extras, device_->target().kind == DeviceKind::Cuda, probes);
-    const auto engine = std::make_shared<runtime::Engine>(compile(part.network, *device_, options, {}, extras), device_);
+    const auto engine =
+        std::make_shared<runtime::Engine>(compile(part.network, *device_, options, {}, extras), device_);
     std::vector<TensorView> inputs;
     for (const Tensor& input : part.inputs) inputs.push_back({input.name, input.type, input.shape, input.data.data()});
     const CheckReport report{tolerance_,
