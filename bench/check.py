@@ -10,9 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
+from safetensors.numpy import load_file
 
 import trivet
+from bench.accuracy import find_weights, read_photos
 from bench.models import seeded_encoder, seeded_mobilenet_v2, seeded_resnet50
+from examples.resnet import normalize, resnet_to_onnx
 
 CALIBRATION = ["--calibData=samples.npy", "--calibMethod=minmax"]
 FLAGS = {
@@ -28,10 +32,8 @@ FLAGS = {
 }
 
 
-def check(model: onnx.ModelProto, device: str, folder: Path) -> bool:
-    """Prints a line for each precision, and returns whether all passed."""
-    shape = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim]
-    inputs = np.random.default_rng(0).standard_normal((5, *shape[1:]), np.float32)
+def check(model: onnx.ModelProto, inputs: NDArray[np.float32], device: str, folder: Path) -> bool:
+    """Runs the first input, and calibrates on the rest. Returns whether each precision passed."""
     onnx.save(model, folder / "model.onnx")
     np.save(folder / "samples.npy", inputs[1:])
     inputs[0].tofile(folder / "input.bin")
@@ -51,12 +53,22 @@ def check(model: onnx.ModelProto, device: str, folder: Path) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=list(FLAGS), default=trivet.default_device())
-    device = parser.parse_args().device
+    parser.add_argument("--photos", type=Path, help="a tar file of 224x224 JPEGs, for a trained ResNet too")
+    parser.add_argument("--weights", default="timm/resnet50.a1_in1k", help="its .safetensors file or repository")
+    arguments = parser.parse_args()
     passed = True
     with tempfile.TemporaryDirectory() as folder:
         for make in (seeded_resnet50, seeded_mobilenet_v2, seeded_encoder):
             print(make.__name__, flush=True)
-            passed &= check(make(), device, Path(folder))
+            model = make()
+            shape = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim]
+            inputs = np.random.default_rng(0).standard_normal((5, *shape[1:]), np.float32)
+            passed &= check(model, inputs, arguments.device, Path(folder))
+        if arguments.photos:
+            print(arguments.weights, flush=True)
+            photos = normalize(np.stack(list(read_photos(arguments.photos).values())[::25]))
+            model = resnet_to_onnx(load_file(find_weights(arguments.weights)))
+            passed &= check(model, photos, arguments.device, Path(folder))
     return 0 if passed else 1
 
 

@@ -47,11 +47,12 @@ std::string describe_difference(const CheckedTensor& tensor) {
                                tensor.worst, tensor.worst_expected);
   if (tensor.lost_elements == 0) return text;
   text += formatted(" Infinite or NaN: {} of its elements.", tensor.lost_elements);
-  if (tensor.stored_as != DType::Float16 || tensor.largest_expected <= kLargestHalf) return text;
-  return text + formatted(
-                    "\n  This is an overflow: the reference reaches {:g}, and FP16 ends at {:g}. Keep the layers that "
-                    "make and read it in FP32 or BF16; see --layerPrecisions.",
-                    tensor.largest_expected, kLargestHalf);
+  if (tensor.largest_expected <= kLargestHalf) return text;
+  return text +
+         formatted(
+             "\n  That is likely an overflow: the reference reaches {:g}, and FP16 ends at {:g}. Keep the layers that "
+             "make and read it in FP32 or BF16; see --layerPrecisions.",
+             tensor.largest_expected, kLargestHalf);
 }
 
 std::string describe_departure(const CheckReport& report, const CheckedTensor& first, std::span<const StepInfo> steps) {

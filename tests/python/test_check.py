@@ -86,7 +86,7 @@ def test_a_right_engine_passes_and_is_the_usual_one(command, device, flag, most)
     found = errors(command, "m.onnx", *flags, "--saveEngine=checked.engine")
     assert {"c", "e", "y"} <= set(found) and max(found.values()) < most
     if flag == "--int8":
-        assert min(found.values()) > 1e-3
+        assert min(found.values()) > 1e-3 and ("x" in found or device == "cuda")
     if flag != "--noTF32" or device == "cpu":
         assert not {"a", "b", "d"} & set(found)
     command.passes("--onnx=m.onnx", *flags, "--saveEngine=usual.engine", "--skipInference")
@@ -123,7 +123,7 @@ def test_it_names_the_tensor_that_overflows_and_saves_its_subgraph(command, devi
     flags = [f"--device={device}", narrowing if source == "flag" else "--stronglyTyped"]
     message, part, inputs = saved_part(command, "m.onnx", *flags)
     assert blamed(message) == ("large", "swell")
-    assert "This is an overflow" in message
+    assert "likely an overflow" in message
     assert [node.name for node in part.graph.node] in (["swell"], ["swell", "shrink"])
     assert blamed(command.fails("check", "part.onnx", inputs, *flags)) == ("large", "swell")
 
@@ -141,7 +141,7 @@ def test_a_part_takes_the_nodes_that_prepare_its_weights_and_sizes(command):
         [after] y = Tanh (c)
     }"""
     levels = np.arange(32 * 32).reshape(32, 32) % 15 - 7
-    model = parse(graph, opset=21, rest=np.int64([-1]), scale=np.float32(2e4))
+    model = parse(graph, opset=21, rest=np.int64([-1]), scale=np.float32(5e3))
     model.graph.initializer.append(onnx.helper.make_tensor("levels", onnx.TensorProto.INT4, (32, 32), levels.ravel()))
     model.ir_version = 10
     command.write("m.onnx", model)
@@ -150,7 +150,7 @@ def test_a_part_takes_the_nodes_that_prepare_its_weights_and_sizes(command):
     assert blamed(message)[0] == "large"
     assert [node.name for node in part.graph.node] == ["unpack", "swell"]
     b = np.frombuffer(command.read("part.input0.bin"), np.float32).reshape(3, 32)
-    np.testing.assert_allclose(onnxruntime_outputs(part, {"b": b})["large"], b @ levels * 2e4, atol=1)
+    np.testing.assert_allclose(onnxruntime_outputs(part, {"b": b})["large"], b @ levels * 5e3, atol=1)
 
     # Only the branch rounds, so it is in the part with what it reads.
     message, part, inputs = saved_part(command, "m.onnx", "--device=cpu", "--layerOutputTypes=branch:fp16")
@@ -201,9 +201,20 @@ def test_unusual_models_pass(command, graph):
     assert "y" in errors(command, "m.onnx")
 
 
+def test_a_mean_that_is_only_noise_does_not_depart(command):
+    graph = """(float[8, 64] x) => (float[8, 64] y) {
+        a = MatMul (x, w)
+        mean = ReduceMean (a, last)
+        y = Sub (a, mean)
+    }"""
+    w = normal(64, 64)
+    command.write("m.onnx", parse(graph, w=w - w.mean(1, keepdims=True), last=np.int64([1])))
+    assert set(errors(command, "m.onnx", "--layerOutputTypes=node_of_a:fp16")) == {"a", "y"}
+
+
 def test_shapes_formats_and_the_references_device(command, device):
     command.write("m.onnx", blocks(batch="n"))
-    shapes = ["--minShapes=x:1x16x12x12", "--maxShapes=x:4x16x12x12", "--shapes=x:3x16x12x12"]
+    shapes = ["--minShapes=x:1x16x12x12", "--maxShapes=x:4x16x12x12", "--optShapes=x:3x16x12x12"]
     formats = ["--inputIOFormats=fp16:hwc8", "--outputIOFormats=fp16:chw"]
     found = errors(command, "m.onnx", *shapes, *formats, f"--device={device}", "--cpuReference")
     assert "e" in found and 1e-5 < found["y"] < 5e-3

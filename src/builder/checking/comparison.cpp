@@ -138,6 +138,18 @@ class Feeders {
   std::vector<bool> is_compared_;
 };
 
+// The mean of a centred tensor is all noise, on both sides. So a sum's relative error counts only if it spreads.
+void drop_harmless_sums(std::vector<CheckedTensor>& tensors, const std::set<int>& steps_of_sums, double tolerance) {
+  for (size_t i = tensors.size(); i-- > 0;) {
+    const CheckedTensor& tensor = tensors[i];
+    if (tensor.is_output || !steps_of_sums.contains(tensor.steps.back())) continue;
+    const bool spreads = i + 1 < tensors.size() && tensors[i + 1].error > tolerance;
+    if (tensor.error > tolerance && std::isfinite(tensor.error) && !spreads) {
+      tensors.erase(tensors.begin() + static_cast<ptrdiff_t>(i));
+    }
+  }
+}
+
 bool counts_runs(const plan::Plan& plan) {
   return std::ranges::count(plan.buffers, plan::BufferKind::State, &plan::Buffer::kind) > 0;
 }
@@ -162,6 +174,7 @@ std::vector<CheckedTensor> compare_with_reference(const Subject& subject,
   const Feeders feeders(plan, probes);
 
   std::vector<CheckedTensor> tensors;
+  std::set<int> steps_of_sums;
   const auto look = [&](int step, std::span<std::byte* const> buffers, std::span<const int64_t> symbols,
                         StreamHandle stream) {
     for (const Probe& probe : std::ranges::equal_range(probes, step, {}, &Probe::step)) {
@@ -175,6 +188,7 @@ std::vector<CheckedTensor> compare_with_reference(const Subject& subject,
       if (length_of(actual) == length_of(expected)) actual.shape = expected.shape;
       tensors.push_back(compared(probe.tensor, view.type, actual, expected));
       tensors.back().steps = feeders.steps_behind(view.buffer, step);
+      if (probe.is_sum) steps_of_sums.insert(step);
     }
   };
   const auto compared_output = [&](const std::vector<Tensor>& outputs, size_t i) {
@@ -194,6 +208,7 @@ std::vector<CheckedTensor> compare_with_reference(const Subject& subject,
   }
   std::ranges::stable_sort(
       tensors, {}, [](const CheckedTensor& tensor) { return tensor.steps.empty() ? INT32_MAX : tensor.steps.back(); });
+  drop_harmless_sums(tensors, steps_of_sums, tolerance);
   if (std::ranges::any_of(tensors, [&](const CheckedTensor& tensor) { return tensor.error > tolerance; }))
     return tensors;
 

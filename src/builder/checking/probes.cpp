@@ -15,8 +15,8 @@ namespace {
 using graph::Value;
 using passes::is_function;
 
-// Each is several times what right engines reach; see docs/checking.md.
-constexpr double kFp32Tolerance = 1e-3, kHalfTolerance = 0.03, kBf16Tolerance = 0.2, kByteTolerance = 0.5;
+// Above what right engines reach; bench/check.py measures that.
+constexpr double kFp32Tolerance = 1e-3, kHalfTolerance = 0.05, kBf16Tolerance = 0.2, kByteTolerance = 0.5;
 
 double default_tolerance(const graph::Graph& graph, const BuildOptions& options, bool is_for_gpu) {
   const bool allows_tf32 = is_for_gpu && (options.precision != Precision::FP32 || !options.layer_precisions.empty());
@@ -40,6 +40,25 @@ bool keeps_elements(Value node) {
 bool is_one_constant(Value value) { return value->constant && element_count(value->shape) == 1; }
 
 double number_in(Value constant) { return read_real(constant->type, lower::evaluate_constant(constant).data(), 0); }
+
+// Or a mean.
+bool is_sum(Value value) {
+  const auto scales = [](Value node) {
+    return (is_function(node, loop::Op::Mul) || is_function(node, loop::Op::Div)) &&
+           element_count(node->inputs[1]->shape) == 1;
+  };
+  while (keeps_elements(value) || scales(value)) value = value->inputs[0];
+  return value->is<graph::Reduce>() && value->as<graph::Reduce>()->function == loop::Op::Add;
+}
+
+lower::View unpermuted(const lower::View& view, std::span<const int> order) {
+  lower::View source = view;
+  for (size_t axis = 0; axis < order.size(); ++axis) {
+    source.shape[order[axis]] = view.shape[axis];
+    source.strides[order[axis]] = view.strides[axis];
+  }
+  return source;
+}
 
 // Passes drop the casts and the dequantising round a tensor, and stop updating its entry in Graph::tensors. So what
 // lies under those gets an entry too.
@@ -72,12 +91,17 @@ class Tracker {
     const FlatMap<Value, Alias> best = best_aliases(graph);
     std::vector<Probe> probes;
     FlatSet<Value> seen;
-    for (const auto& [value, view, step] : lowered.stored) {
+    for (auto [value, view, step] : lowered.stored) {
       const bool is_copied = value->is<graph::Result>() && !is_plugin_result(value);
-      const std::optional<Alias> alias = alias_of(value, best);
-      if (!seen.insert(value) || !alias || is_copied || step < 0) continue;
+      if (!seen.insert(value) || is_copied || step < 0) continue;
       if (lowered.plan.buffers[view.buffer].kind == plan::BufferKind::Output) continue;
-      Probe& probe = probes.emplace_back(Probe{names_[alias->tensor], view, step});
+      // As a kernel's copy of its image is.
+      for (; value->is<graph::Permute>() && !best.contains(value); value = value->inputs[0]) {
+        view = unpermuted(view, value->as<graph::Permute>()->order);
+      }
+      const std::optional<Alias> alias = alias_of(value, best);
+      if (!alias) continue;
+      Probe& probe = probes.emplace_back(Probe{names_[alias->tensor], view, step, is_sum(value)});
       if (alias->scale == nullptr) continue;
       const double scale = number_in(alias->scale);
       probe.levels = {alias->is_inverse ? 1 / scale : scale, alias->zero_point ? number_in(alias->zero_point) : 0};

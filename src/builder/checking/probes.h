@@ -18,7 +18,8 @@ struct Levels {
 struct Probe {
   std::string tensor;
   lower::View view;
-  int step = 0;  // After which they are there
+  int step = 0;         // After which they are there
+  bool is_sum = false;  // Its terms may cancel, and leave nothing but their rounding errors.
   std::optional<Levels> levels;
 };
 
