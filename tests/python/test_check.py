@@ -87,8 +87,7 @@ def test_a_right_engine_passes_and_is_the_usual_one(command, device, flag, most)
     assert {"c", "e", "y"} <= set(found) and max(found.values()) < most
     if flag == "--int8":
         assert min(found.values()) > 1e-3 and ("x" in found or device == "cuda")
-    if flag != "--noTF32" or device == "cpu":
-        assert not {"a", "b", "d"} & set(found)
+    assert not {"a", "b", "d"} & set(found)
     command.passes("--onnx=m.onnx", *flags, "--saveEngine=usual.engine", "--skipInference")
     assert command.read("checked.engine") == command.read("usual.engine")
 
