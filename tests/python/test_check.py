@@ -137,10 +137,10 @@ def test_a_part_takes_the_nodes_that_prepare_its_weights_and_sizes(command):
         [swell] large = MatMul (b, w)
         [branch] c = If (flag) <then_branch = t () => (float[n, 32] p) { p = LeakyRelu <alpha = 0.5> (large) },
                                 else_branch = e () => (float[n, 32] q) { q = Neg (large) }>
-        [after] y = Tanh (c)
+        [after] y = MatMul (c, mixing)
     }"""
     levels = np.arange(32 * 32).reshape(32, 32) % 15 - 7
-    model = parse(graph, opset=21, rest=np.int64([-1]), scale=np.float32(5e3))
+    model = parse(graph, opset=21, rest=np.int64([-1]), mixing=normal(32, 32), scale=np.float32(5e3))
     model.graph.initializer.append(onnx.helper.make_tensor("levels", onnx.TensorProto.INT4, (32, 32), levels.ravel()))
     model.ir_version = 10
     command.write("m.onnx", model)
@@ -152,7 +152,7 @@ def test_a_part_takes_the_nodes_that_prepare_its_weights_and_sizes(command):
     np.testing.assert_allclose(onnxruntime_outputs(part, {"b": b})["large"], b @ levels * 5e3, atol=1)
 
     # Only the branch rounds, so it is in the part with what it reads.
-    message, part, inputs = saved_part(command, "m.onnx", "--device=cpu", "--layerOutputTypes=branch:fp16")
+    message, part, inputs = saved_part(command, "m.onnx", "--device=cpu", "--layerOutputTypes=branch:fp16", "--shapes=x:3x4x8")
     assert blamed(message)[0] == "c"
     assert [node.name for node in part.graph.node] == ["branch"]
     assert blamed(command.fails("check", "part.onnx", inputs, "--layerOutputTypes=branch:fp16"))[0] == "c"
