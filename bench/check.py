@@ -18,6 +18,7 @@ from bench.accuracy import find_weights, read_photos
 from bench.models import seeded_encoder, seeded_mobilenet_v2, seeded_resnet50
 from examples.resnet import normalize, resnet_to_onnx
 
+COMMAND = Path(trivet.__file__).resolve().parent / "bin/trivet"
 CALIBRATION = ["--calibData=samples.npy", "--calibMethod=minmax"]
 FLAGS = {
     "cpu": {"FP32": [], "INT8": ["--int8", *CALIBRATION]},
@@ -37,7 +38,7 @@ def check(model: onnx.ModelProto, inputs: NDArray[np.float32], device: str, fold
     onnx.save(model, folder / "model.onnx")
     np.save(folder / "samples.npy", inputs[1:])
     inputs[0].tofile(folder / "input.bin")
-    command = [sys.executable, "-m", "trivet", "check", "model.onnx", f"--device={device}", "--loadInputs=*:input.bin"]
+    command = [str(COMMAND), "check", "model.onnx", f"--device={device}", "--loadInputs=*:input.bin"]
     passed = True
     for precision, flags in FLAGS[device].items():
         start = time.perf_counter()

@@ -152,10 +152,25 @@ def test_a_part_takes_the_nodes_that_prepare_its_weights_and_sizes(command):
     np.testing.assert_allclose(onnxruntime_outputs(part, {"b": b})["large"], b @ levels * 5e3, atol=1)
 
     # Only the branch rounds, so it is in the part with what it reads.
-    message, part, inputs = saved_part(command, "m.onnx", "--device=cpu", "--layerOutputTypes=branch:fp16", "--shapes=x:3x4x8")
+    message, part, inputs = saved_part(
+        command, "m.onnx", "--device=cpu", "--layerOutputTypes=branch:fp16", "--shapes=x:3x4x8"
+    )
     assert blamed(message)[0] == "c"
     assert [node.name for node in part.graph.node] == ["branch"]
     assert blamed(command.fails("check", "part.onnx", inputs, "--layerOutputTypes=branch:fp16"))[0] == "c"
+
+
+def test_a_branch_that_is_always_taken_is_looked_into(command):
+    graph = """(float16[8, 32] x) => (float16[8, 32] y) {
+        [before] a = Tanh (x)
+        [branch] y = If (always) <
+            then_branch = t () => (float16[8, 32] p) { [swell] large = MatMul (a, w) p = Softmax (large) },
+            else_branch = e () => (float16[8, 32] q) { q = Neg (a) }>
+    }"""
+    command.write("m.onnx", parse(graph, always=True, w=np.float16(np.sign(normal(32, 32)) * 3e4)))
+    message, part, _ = saved_part(command, "m.onnx", "--device=cpu")
+    assert blamed(message) == ("large", "swell")
+    assert [node.name for node in part.graph.node] == ["branch"]
 
 
 def test_it_names_a_tensor_whose_range_is_too_small(command, device):

@@ -43,12 +43,6 @@ NetworkParts::NetworkParts(const network::Network& network, std::span<const Prof
       order_(needed_nodes(network)),
       makers_(network.tensors.size(), -1),
       readers_(network.tensors.size()) {
-  const std::map<std::string, network::Tensor> tensors = data_tensors(network, profiles);
-  for (TensorId id = 0; id < std::ssize(network.tensors); ++id) {
-    const network::Tensor& tensor = network.tensors[id];
-    const auto found = tensors.find(tensor.name);
-    if (found != tensors.end() && !tensor.is_sequence && !tensor.is_optional) ends_[id] = found->second;
-  }
   for (int node = 0; node < std::ssize(order_.nodes); ++node) {
     std::set<TensorId>& reads = reads_.emplace_back();
     list_reads(network, *order_.nodes[node], reads);
@@ -57,6 +51,14 @@ NetworkParts::NetworkParts(const network::Network& network, std::span<const Prof
     for (const TensorId id : order_.nodes[node]->outputs) {
       if (id != kNoTensor) makers_[id] = node;
     }
+  }
+  // Those include the tensors of a branch that is always taken.
+  const std::map<std::string, network::Tensor> tensors = data_tensors(network, profiles);
+  for (TensorId id = 0; id < std::ssize(network.tensors); ++id) {
+    const network::Tensor& tensor = network.tensors[id];
+    const auto found = tensors.find(tensor.name);
+    if (found == tensors.end() || tensor.is_sequence || tensor.is_optional) continue;
+    if (makers_[id] >= 0 || std::ranges::count(network.inputs, id) > 0) ends_[id] = found->second;
   }
 }
 
@@ -75,8 +77,10 @@ NodeList NetworkParts::nodes_round(const std::string& tensor) const {
     add(makers_[id]);
     std::ranges::for_each(readers_[id], add);
   };
-  for (const auto& [id, end] : ends_) {
-    if (end.name == tensor) visit(id);
+  for (TensorId id = 0; id < std::ssize(network_.tensors); ++id) {
+    if (network_.tensors[id].name != tensor) continue;
+    add(makers_[id]);
+    std::ranges::for_each(readers_[id], add);
   }
   for (size_t next = 0; next < nodes.size(); ++next) {  // NOLINT(modernize-loop-convert): it grows.
     for (const int node : with_helpers({nodes[next]})) {

@@ -22,7 +22,8 @@ class NetworkParts {
   // The network must outlive this.
   NetworkParts(const network::Network& network, std::span<const Profile> profiles);
 
-  // Those that a path joins to the tensor, the nearest first. That is the one that makes it, unless it is an input.
+  // Those that a path joins to the tensor, the nearest first. That is the one that makes or holds it, unless it is an
+  // input.
   NodeList nodes_round(const std::string& tensor) const;
   // The tensors that may be inputs of a part of some of these.
   std::set<std::string> possible_inputs(const NodeList& nodes) const;

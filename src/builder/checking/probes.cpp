@@ -124,12 +124,14 @@ class Tracker {
   };
 
   void start(graph::Graph& graph) {
+    std::multiset<std::string> listed;
+    for (const graph::Output& tensor : graph.tensors) listed.insert(tensor.name);
     for (const graph::Output& tensor : graph.tensors) {
-      aliases_.push_back({names_.size(), names_.size()});
+      // A body that is expanded in place more than once gives one name to several values.
+      if (listed.count(tensor.name) == 1) aliases_.push_back({names_.size(), names_.size()});
       names_.push_back(tensor.name);
     }
     // One that has a format is listed already, as the model sees it.
-    const std::set<std::string> listed(names_.begin(), names_.end());
     for (const Value input : graph.inputs) {
       const std::string& name = std::get<graph::Input>(input->op).name;
       if (listed.contains(name)) continue;
