@@ -61,7 +61,8 @@ void warn_if_idle(const Flag& flag, const Options& options) {
     warn("--{} has no effect on trivet tune", flag.name);
   }
   if (flag.group == Group::Check && !checks) warn("--{} has no effect: it is for trivet check", flag.name);
-  if (checks && flag.group == Group::Report && flag.name != "verbose") warn("--{} has no effect on trivet check", flag.name);
+  if (checks && flag.group == Group::Report && flag.name != "verbose")
+    warn("--{} has no effect on trivet check", flag.name);
   if (flag.group == Group::Hint) info("--{} is ignored: {}", flag.name, flag.help);
 }
 
