@@ -397,6 +397,7 @@ void Steps::add_plugin(Value value, const graph::PluginUse& use) {
   step.variants = {{0, "plugin " + call.name, call}};
   plan_.steps.push_back(std::move(step));
   place(value, {});
+  for (int i = 0; i < std::ssize(call.outputs); ++i) note_finished(plugin_result(value, i));
 }
 
 // In two steps, since no loop may load what it stores.

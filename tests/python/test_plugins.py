@@ -260,6 +260,13 @@ def test_the_command_profiles_a_plugin(device, library, trivet_command, tmp_path
     assert {step["name"]: step["timeMs"] for step in json.loads(command.read("p.json"))[1:]}["my plugin"] > 0
 
 
+def test_the_command_checks_a_model_with_a_plugin(device, library, trivet_command, tmp_path):
+    command = Command(trivet_command, tmp_path)
+    command.write("m.onnx", scaled("Dynamic", x="float[2,3]", y="float[2,3]"))
+    result = command.passes("check", "m.onnx", f"--device={device}", f"--plugins={library.path}", "--verbose")
+    assert "(tactic plugin Dynamic" in result.stdout
+
+
 def test_registry(trt_device, library):
     registry, log = trt.get_plugin_registry(), Log()
     assert trt.Builder(log).get_plugin_registry() is trt.Runtime(log).get_plugin_registry() is registry
