@@ -14,6 +14,7 @@ constexpr std::string_view kGroupTitles[] = {"Model",
                                              "Running",
                                              "Reporting",
                                              "trivet tune",
+                                             "trivet check",
                                              "Other flags of trtexec that work (see docs/cli.md)",
                                              "Accepted and ignored",
                                              "Refused, with the reason"};

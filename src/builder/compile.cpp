@@ -131,7 +131,8 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
        .before_precision = extras.before_precision,
        .after_precision = [&](const graph::Graph& typed) { layers.check(typed, logger); },
        .has_attention_kernel =
-           [&](graph::Value node) { return adviser->has_tactic_for_attention(lower::as_attention(node)); }},
+           [&](graph::Value node) { return adviser->has_tactic_for_attention(lower::as_attention(node)); },
+ .after_late_pass = extras.after_late_pass},
       logger);
 
   const std::unique_ptr<lower::Backend> backend = make_backend(logger);

@@ -45,6 +45,8 @@ struct Options {
   // Called just after those passes, while each layer still has nodes of its own.
   std::function<void(const graph::Graph&)> after_precision;
   HasKernel has_attention_kernel;  // Without it, no attention is fused.
+  // Called after each pass from there on. It may add to the graph's tensors, which later passes then keep up to date.
+  std::function<void(graph::Graph&)> after_late_pass;
 };
 
 // Runs the passes in order, and the verifier after each.
