@@ -124,16 +124,15 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   };
   // Passes may still add symbols, so the back end that they ask is not the one that lowers.
   const std::unique_ptr<lower::Backend> adviser = make_backend({});
-  passes::optimize(
-      *graph,
-      {.precisions = precisions,
-       .rewrites = optimizes,
-       .before_precision = extras.before_precision,
-       .after_precision = [&](const graph::Graph& typed) { layers.check(typed, logger); },
-       .has_attention_kernel =
-           [&](graph::Value node) { return adviser->has_tactic_for_attention(lower::as_attention(node)); },
- .after_late_pass = extras.after_late_pass},
-      logger);
+  passes::optimize(*graph,
+                   {.precisions = precisions,
+                    .rewrites = optimizes,
+                    .before_precision = extras.before_precision,
+                    .after_precision = [&](const graph::Graph& typed) { layers.check(typed, logger); },
+                    .has_attention_kernel =
+                        [&](graph::Value node) { return adviser->has_tactic_for_attention(lower::as_attention(node)); },
+                    .after_late_pass = extras.after_late_pass},
+                   logger);
 
   const std::unique_ptr<lower::Backend> backend = make_backend(logger);
   lower::Lowered lowered = lower::lower(*graph, *backend, optimizes);

@@ -188,4 +188,29 @@ std::unordered_map<Value, Region> find_regions(const graph::Graph& graph, const 
   return RegionFinder(graph).find(backend);
 }
 
+std::unordered_map<Value, Value> narrow_copies(const std::unordered_map<Value, Region>& regions) {
+  constexpr int kMostSteps = 4;
+  const auto converts = [](Value node) {
+    const auto is_like_node = [&](Value input) { return input->shape == node->shape && input->scope == node->scope; };
+    return node->is<graph::Map>() && is_like_node(node->inputs[0]) &&
+           std::ranges::all_of(std::span(node->inputs).subspan(1), &graph::Node::constant);
+  };
+  std::unordered_map<Value, Value> copies;
+  for (const auto& [last, region] : regions) {
+    if (!region.product.anchor->is<graph::MatMul>()) continue;
+    Value image = region.product.anchor->inputs[0];
+    while (image->is<graph::Reshape>()) image = image->inputs[0];
+    Value source = image;
+    for (int step = 0; step < kMostSteps && !source->constant && converts(source) && !regions.contains(source);
+         ++step) {
+      source = source->inputs[0];
+      if (size_of(source->type) <= size_of(image->type)) continue;
+      // Of several the oldest, so that builds repeat.
+      Value& copy = copies[source];
+      if (copy == nullptr || image->id < copy->id) copy = image;
+    }
+  }
+  return copies;
+}
+
 }  // namespace trivet::lower

@@ -60,6 +60,7 @@ Steps::Steps(graph::Graph& graph, Backend& backend, bool optimizes, Lowered& low
     : graph_(graph), backend_(backend), optimizes_(optimizes), plan_(lowered.plan), open_steps_(lowered.open_steps) {
   if (optimizes) {
     regions_ = find_regions(graph, backend);
+    narrow_copies_ = narrow_copies(regions_);
     channels_last_ = channels_last_values(graph);
     attention_layouts_ = attention_layouts(graph, backend.row_alignment());
   }
@@ -107,8 +108,20 @@ void Steps::compute(Value value) {
 
   const Layout layout = output != nullptr ? Layout::row_major(value->rank()) : layout_of(value);
   const View view = output != nullptr ? *output : allocate(BufferKind::Activation, value, layout);
+  const auto copy = narrow_copies_.find(value);
+  const bool makes_copy = copy != narrow_copies_.end() && output == nullptr && !stored_.contains(copy->second);
+  if (makes_copy) return add_loop_with_copy(value, copy->second, layout, view);
   add_loop(value, layout.order, view);
   place(value, view);
+}
+
+void Steps::add_loop_with_copy(Value value, Value copy, const Layout& layout, const View& view) {
+  const View of_copy = allocate(BufferKind::Activation, copy, layout);
+  add_loop({{value, view.buffer, std::bind_front(&View::at, view)},
+            {copy, of_copy.buffer, std::bind_front(&View::at, of_copy)}},
+           layout.order);
+  place(value, view);
+  place(copy, of_copy);
 }
 
 // Those are inputs, constants, repeats, and results in another layout.
@@ -320,6 +333,12 @@ void Steps::add_loop(Value value, const std::vector<int>& order, const View& to)
 
 // Adds the step or the recipe that computes the value into a buffer, with its loops in `order`.
 void Steps::add_loop(Value value, const std::vector<int>& order, plan::BufferId buffer, const Placement& placement) {
+  add_loop({{value, buffer, placement}}, order);
+}
+
+void Steps::add_loop(const std::vector<Destination>& destinations, const std::vector<int>& order) {
+  const Value value = destinations.front().value;
+  const plan::BufferId buffer = destinations.front().buffer;
   const BufferKind kind = plan_.buffers[buffer].kind;
   const bool recipe = kind == BufferKind::Packed || kind == BufferKind::Staging;
   Shape extents;
@@ -330,8 +349,10 @@ void Steps::add_loop(Value value, const std::vector<int>& order, plan::BufferId 
 
   graph_.current_origins.clear();
   LoopEmitter emitter(builder, [&](Value other) { return recipe ? find_for_recipe(other) : find_for_step(other); });
-  const loop::ValueId element = emitter.element(value, index);
-  builder.store(builder.operand(buffer, value->type), placement(index), element);
+  for (const Destination& each : destinations) {
+    const loop::ValueId element = emitter.element(each.value, index);
+    builder.store(builder.operand(each.buffer, each.value->type), each.placement(index), element);
+  }
   if (recipe) {
     plan_.recipes.push_back(builder.call());
     std::string& name = plan_.buffers[buffer].name;

@@ -54,6 +54,11 @@ class Steps final : public StepBuilder {
     Dim elements, position;
     plan::BufferId buffer;
   };
+  struct Destination {
+    graph::Value value;
+    plan::BufferId buffer;
+    Placement placement;
+  };
   enum class Table : uint8_t { Stored, Rows, Packings };
 
   void note(Table table, graph::Value value);
@@ -72,6 +77,9 @@ class Steps final : public StepBuilder {
   View store(graph::Value value, const Layout& layout);
   void add_loop(graph::Value value, const std::vector<int>& order, const View& to);
   void add_loop(graph::Value value, const std::vector<int>& order, plan::BufferId buffer, const Placement& placement);
+  // The values have one shape, and only a step may have several.
+  void add_loop(const std::vector<Destination>& destinations, const std::vector<int>& order);
+  void add_loop_with_copy(graph::Value value, graph::Value copy, const Layout& layout, const View& view);
   void add_region(graph::Value last, const Region& region, const View* output);
   void add_attention(graph::Value value, const View* output);
   bool is_tuned_pool(graph::Value value) const;
@@ -86,6 +94,7 @@ class Steps final : public StepBuilder {
   plan::Plan& plan_;
   std::vector<OpenStep>& open_steps_;
   std::unordered_map<graph::Value, Region> regions_;
+  std::unordered_map<graph::Value, graph::Value> narrow_copies_;
   std::unordered_set<graph::Value> channels_last_;
   std::unordered_map<graph::Value, Layout> attention_layouts_;
   std::unordered_map<graph::Value, View> outputs_;

@@ -80,9 +80,12 @@ class Narrower {
   void run(const Logger& logger) {
     choose_operand_types();
     find_needs();
+    find_shared_operands();
     rewrite_knowing_originals(graph_, [&](Value original, Value node, const Uses&) {
       if (original->constant) return node;
-      return is_float_product(original) ? narrow_product(original, node) : retype(original, node);
+      if (is_float_product(original)) return narrow_product(original, node);
+      node = retype(original, node);
+      return shared_operands_.contains(original) && node->type == DType::Float32 ? cast(node, DType::Float16) : node;
     });
     report(logger);
   }
@@ -162,6 +165,24 @@ class Narrower {
         if (is_float(input->type)) needs_[input->id] = std::max(needs_[input->id], passed);
       }
     }
+  }
+
+  // What an FP16 product reads must fit FP16. So a residual sum may take that copy too, unless it needs more. Else one
+  // FP32 embedding would keep all the sums after it wide.
+  void find_shared_operands() {
+    std::set<Value> operands;
+    for (const Value node : order_) {
+      if (is_float_product(node) && node->is<graph::MatMul>() && operand_types_[node->id] == DType::Float16) {
+        Value operand = node->inputs[0];
+        while (operand->is<graph::Reshape>()) operand = operand->inputs[0];
+        if (operand->is<graph::Map>() && !is_too_narrow(operand, DType::Float16)) operands.insert(operand);
+      }
+      if (!is_function(node, Op::Add)) continue;
+      for (const Value input : node->inputs) {
+        if (operands.contains(input)) shared_operands_.insert(input);
+      }
+    }
+    for (const graph::Output& output : graph_.outputs) shared_operands_.erase(output.value);
   }
 
   Need need_of_operands(Value product) {
@@ -261,6 +282,7 @@ class Narrower {
   std::vector<Need> needs_;
   std::vector<bool> swollen_, must_not_vanish_;
   std::optional<Magnitudes> magnitudes_;  // If anything is to be FP16
+  std::set<Value> shared_operands_;
   std::vector<Value> unfit_;
 };
 
