@@ -66,6 +66,34 @@ bool is_dequantized_product(Value x) {
   return x->is<graph::Conv, graph::MatMul>() && is_narrow_operand(x->inputs[0]->type);
 }
 
+// What an operand is made from by moving, scaling and casting alone.
+struct Origin {
+  Value source;
+  std::vector<Value> steps;   // The last first
+  bool keeps_scales = false;  // It is narrowed, and may fit its type only once it is scaled.
+};
+
+Origin origin_of(Value x, bool takes_scales, const Uses& uses) {
+  Origin origin{x};
+  std::vector<Value> steps;
+  for (Value node = x; steps.size() < kMostSteps;) {
+    const std::optional<int> side = takes_scales ? scaled_side(node) : std::nullopt;
+    const bool moves = only_moves(node);
+    if (!moves && !side && !is_harmless_cast(node, x->type)) break;
+    steps.push_back(node);
+    node = node->inputs[side.value_or(0)];
+    // Arithmetic that follows other arithmetic directly costs nothing where it is.
+    const bool is_in_memory = moves || node->is<graph::Input>() || !uses.is_sole(node);
+    const bool is_wide = node->type == DType::Float32;
+    if (is_in_memory && (node->type == x->type || (is_wide && is_dequantized_product(node)))) {
+      origin = {node, steps};
+    } else if (is_wide && steps.back()->is<graph::Broadcast>()) {
+      origin = {node, steps, true};  // So that heads are narrowed before they are repeated
+    }
+  }
+  return origin;
+}
+
 // The Broadcast that makes the heads, with the same matrices as `x`.
 Value broadcast_behind(Value x) {
   const Value source = x->is<graph::Reshape>() ? x->inputs[0] : x;
@@ -94,37 +122,26 @@ Value swap_last_axes(Value x) {
 }
 
 Unscaled unscaled(Value x, bool takes_scales, const Uses& uses) {
-  const DType type = x->type;
-  std::vector<Value> steps;
-  Value source = x;
-  size_t taken = 0;
-  for (Value node = x; steps.size() < kMostSteps;) {
-    const std::optional<int> side = takes_scales ? scaled_side(node) : std::nullopt;
-    const bool moves = only_moves(node);
-    if (!moves && !side && !is_harmless_cast(node, type)) break;
-    steps.push_back(node);
-    node = node->inputs[side.value_or(0)];
-    // Arithmetic that follows other arithmetic directly costs nothing where it is.
-    const bool is_in_memory = moves || node->is<graph::Input>() || !uses.is_sole(node);
-    if (is_in_memory && (node->type == type || (node->type == DType::Float32 && is_dequantized_product(node)))) {
-      source = node;
-      taken = steps.size();
-    }
-  }
-  Unscaled result{source};
-  {
-    const InPlaceOf place(source);
-    result.bare = cast(source, type);
-  }
-  while (taken-- > 0) {
-    const Value step = steps[taken];
-    if (only_moves(step)) {
-      const InPlaceOf place(step);
-      result.bare = moved_alike(step, result.bare);
-    } else if (const std::optional<int> side = scaled_side(step)) {
+  const Origin origin = origin_of(x, takes_scales, uses);
+  Unscaled result{origin.source};
+  for (const Value step : origin.steps) {
+    const std::optional<int> side = scaled_side(step);
+    if (!side) continue;
+    const InPlaceOf place(origin.keeps_scales ? x : step);
+    if (origin.keeps_scales) {
+      result.bare = multiply(result.bare, factor_of(step, *side));
+    } else {
       result.factors.push_back(factor_of(step, *side));
       result.removed.push_back(step);
     }
+  }
+  {
+    const InPlaceOf place(origin.keeps_scales ? x : origin.source);
+    result.bare = cast(result.bare, x->type);
+  }
+  for (auto step = origin.steps.rbegin(); step != origin.steps.rend(); ++step) {
+    const InPlaceOf place(origin.keeps_scales ? x : *step);
+    if (only_moves(*step)) result.bare = moved_alike(*step, result.bare);
   }
   return result;
 }

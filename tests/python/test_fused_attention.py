@@ -222,6 +222,17 @@ def test_no_operand_is_scaled_or_repeated_in_memory(name):
     assert loops_of(SPELLINGS[name].compile("cpu")) == []
 
 
+def test_grouped_heads_are_scaled_and_narrowed_before_they_are_repeated(device):
+    case = SPELLINGS["grouped heads"]
+    body = case.body.replace("p = MatMul (q, t)", "u = Mul (t, tiny)  p = MatMul (q, u)")
+    inputs = case.inputs | {"k": case.inputs["k"] * np.float32(6e4)}
+    case = replace(case, body=body, inputs=inputs, weights=case.weights | {"tiny": np.float32(1 / 6e4)})
+    engine = case.compile(device, layer_precisions={"p": "fp16", "y": "fp16"})
+    assert [step["precision"] for step in attention_steps(engine)] == ["float16"]
+    assert not any("k6" in step["nodes"] for step in steps_of(engine))
+    case.check_answers(engine, LIMITS["fp16"])
+
+
 def test_a_model_of_halves(device):
     inputs = {name: x.astype(np.float16) for name, x in qkv().items()}
     body = f"""{PRODUCT}  a = Mul (p, half)  s = Cast <to = 1> (a)
