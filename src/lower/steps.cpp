@@ -403,6 +403,7 @@ void Steps::add_attention(Value value, const View* output) {
   next_step_.work = work_of(attention);
   graph_.current_origins.clear();
   backend_.add_attention(attention, with_plain_strides(result, alignment), *this);
+  note_finished(value);
 }
 
 bool Steps::is_tuned_pool(Value value) const {

@@ -10,6 +10,10 @@ namespace trivet::passes {
 // Drops multiplications by a Literal 1, and puts reductions in the form that fuses best.
 void simplify(graph::Graph& graph);
 
+// A product whose rows are flattened before it and restored after it, as Gemm needs, keeps them as they were. What
+// follows can then be its epilogue.
+void unflatten_products(graph::Graph& graph);
+
 // Reduces an axis in parts, and then the parts, so that many threads share it: if it has 65,536 elements, or may have
 // and the results are few.
 void split_long_reductions(graph::Graph& graph);

@@ -257,7 +257,8 @@ class Attention : Config {
       float total = rows[row].total;
       total += __shfl_xor_sync(~0u, total, 1);
       total += __shfl_xor_sync(~0u, total, 2);
-      const bool gives_zeros = sizes_.keys == 0 || (Score::kZerosForNan && !(total > 0));
+      const bool gives_zeros =
+          sizes_.keys == 0 || (Score::kZerosIfMasked && total == 0) || (Score::kZerosForNan && total != total);
       const float scale = __fdividef(1, total);
 #pragma unroll
       for (int i = 2 * row; i < kFeatures / 2; i += 4) {

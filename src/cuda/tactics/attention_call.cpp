@@ -1,5 +1,7 @@
 #include "cuda/tactics/attention_call.h"
 
+#include <cmath>
+
 #include "cuda/tactics/tensor_maps.h"
 #include "graph/build.h"
 #include "lower/loop_emitter.h"
@@ -44,7 +46,8 @@ lower::StoredAttention store_operands(const lower::Attention& attention, const l
       .values = builder.rows(is_tf32 ? transposed_for_tf32(attention.values) : attention.values),
       .result = result,
       .score = attention.score,
-      .zeros_for_nan = attention.zeros_for_nan};
+      .zeros_for_nan = attention.zeros_for_nan,
+      .only_if_masked = attention.only_if_masked};
   const Shape scores{result.shape[0], result.shape[1], result.shape[2], attention.keys->shape[2]};
   for (const Value operand : attention.operands)
     stored.operands.push_back(store_score_operand(operand, scores, builder));
@@ -82,9 +85,11 @@ plan::LoopCall attention_loop(const lower::StoredAttention& stored) {
   const ValueId total = over_keys(Op::Add, weight);
   ValueId result = over_keys(
       Op::Add, [&](const Dim& key) { return apply(Op::Mul, apply(Op::Div, weight(key), total), value(key)); });
-  if (stored.zeros_for_nan) {
-    result =
-        apply(Op::Select, builder.apply(Op::Equal, DType::Bool, std::array{total, total}), result, builder.real(0));
+  const auto equal = [&](ValueId a, ValueId b) { return builder.apply(Op::Equal, DType::Bool, std::array{a, b}); };
+  if (stored.zeros_for_nan && stored.only_if_masked) {
+    result = apply(Op::Select, equal(largest, builder.real(-HUGE_VAL)), builder.real(0), result);
+  } else if (stored.zeros_for_nan) {
+    result = apply(Op::Select, equal(total, total), result, builder.real(0));
   }
   builder.store(builder.operand(stored.result.buffer, stored.result.type), stored.result.at(point), result);
   return builder.call();

@@ -46,7 +46,7 @@ std::string score_struct(const lower::StoredAttention& stored) {
   }
   const auto load = [&](const loop::Node& node) { return operands[node.integer]; };
   return formatted(R"(struct Score {{
-  static constexpr bool kZerosForNan = {};
+  static constexpr bool kZerosIfMasked = {}, kZerosForNan = {};
 {}
   __forceinline__ void prefetch(Place place, int key) const {{
 {}  }}
@@ -56,8 +56,8 @@ std::string score_struct(const lower::StoredAttention& stored) {
   }}
 }};
 )",
-                   stored.zeros_for_nan, members, prefetches, scalar_statements(stored.score, load),
-                   stored.score.stores.front().value);
+                   stored.zeros_for_nan, stored.zeros_for_nan && !stored.only_if_masked, members, prefetches,
+                   scalar_statements(stored.score, load), stored.score.stores.front().value);
 }
 
 }  // namespace

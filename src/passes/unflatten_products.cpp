@@ -1,0 +1,49 @@
+#include <algorithm>
+
+#include "graph/build.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace trivet::passes {
+namespace {
+
+using graph::Value;
+
+// The same value with `rows` in place of its first axis, if it is a product of flattened rows that nothing else reads,
+// perhaps followed by a few functions with constants for each column.
+Value with_rows(Value value, const Shape& rows, const Uses& uses, int depth = 0) {
+  constexpr int kMostSteps = 4;
+  if (!uses.is_sole(value) || value->constant || value->rank() != 2 || depth > kMostSteps) return nullptr;
+  const int rank = static_cast<int>(rows.size()) + 1;
+  std::vector<Value> inputs = value->inputs;
+  if (value->is<graph::MatMul>()) {
+    if (!inputs[0]->is<graph::Reshape>() || !inputs[1]->constant) return nullptr;
+    Shape wanted = rows;
+    wanted.push_back(inputs[0]->shape[1]);
+    if (inputs[0]->inputs[0]->shape != wanted) return nullptr;
+    inputs[0] = inputs[0]->inputs[0];
+  } else {
+    const auto is_for_columns = [](Value input) { return input->constant && input->shape[0] == 1; };
+    if (!value->is<graph::Map>() || !std::ranges::all_of(std::span(inputs).subspan(1), is_for_columns)) return nullptr;
+    if (inputs[0]->shape != value->shape) return nullptr;
+    inputs[0] = with_rows(inputs[0], rows, uses, depth + 1);
+    if (inputs[0] == nullptr) return nullptr;
+  }
+  const InPlaceOf original(value);
+  for (Value& input : inputs) input = raise_rank(input, rank);
+  return rebuild(value, std::move(inputs));
+}
+
+}  // namespace
+
+void unflatten_products(graph::Graph& graph) {
+  rewrite(graph, [](Value node, const Uses& uses) -> Value {
+    constexpr int kMostRank = 4;  // Of a tuned product
+    if (!node->is<graph::Reshape>() || node->rank() < 3 || node->rank() > kMostRank) return nullptr;
+    const Value flat = node->inputs[0];
+    if (flat->rank() != 2 || flat->shape[1] != node->shape.back()) return nullptr;
+    return with_rows(flat, Shape(node->shape.begin(), node->shape.end() - 1), uses);
+  });
+}
+
+}  // namespace trivet::passes

@@ -1,0 +1,63 @@
+"""What lies between a transformer's products takes few steps, and near misses keep their answers."""
+
+import pytest
+
+import trivet
+from onnx_helpers import assert_close, compile_exact, normal, onnxruntime_outputs, parse, relative_error, steps_of
+
+X = {"x": normal(2, 6, 32)}
+WEIGHTS = {"w": normal(32, 32, seed=1) / 6, "b": normal(32), "gain": normal(32, seed=2), "each_row": normal(12, 1)}
+SHAPES = {"flat": [12, 32], "back": [2, 6, 32], "other": [6, 2, 32], "split": [2, 12, 16]}
+
+
+def model_of(nodes, outputs="y"):
+    return parse(f"(float[2, 6, 32] x) => ({outputs}) {{ {nodes} }}", **WEIGHTS, **SHAPES)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "outputs", "steps"),
+    [
+        ("g = Gemm (f, w, b) r = Reshape (g, back) t = Tanh (r) y = Add (t, x)", "y", 1),
+        ("g = Gemm (f, w, b) r = Reshape (g, other) y = Tanh (r)", "y", 2),
+        ("g = Gemm (f, w, b) r = Reshape (g, split) y = Tanh (r)", "y", 2),
+        ("g = Gemm (f, w, each_row) r = Reshape (g, back) y = Tanh (r)", "y", 2),
+        ("g = Gemm (f, w, b) r = Reshape (g, back) y = Tanh (r)", "y, g", 2),
+    ],
+)
+def test_an_epilogue_reaches_past_the_reshapes_round_a_gemm(nodes, outputs, steps):
+    model = model_of(f"f = Reshape (x, flat) {nodes}", outputs)
+    engine = compile_exact(model, "cpu")
+    assert_close(engine, model, X)
+    assert len(steps_of(engine)) == steps
+
+
+BLOCK = "n = LayerNormalization (x, gain) p = MatMul (n, w) s = Add (p, n) "
+
+
+@pytest.mark.parametrize(
+    ("precision", "tail", "outputs", "stored"),
+    [
+        ("fp16", "y = LayerNormalization (s, gain)", "y", "float16"),
+        ("fp16", "y = Sin (s)", "y", "float32"),  # An angle needs its digits.
+        ("bf16", "y = LayerNormalization (s, gain)", "y", "float32"),
+        ("fp8", "y = LayerNormalization (s, gain)", "y", "float32"),
+    ],
+)
+def test_one_kernel_makes_a_norm_for_a_product_and_a_residual(nvrtc, why_no_gpu, precision, tail, outputs, stored):
+    model = model_of(BLOCK + tail, outputs)
+    options = {"calibration": [X]} if precision == "fp8" else {}
+    options |= {"target": "sm_90"} if why_no_gpu else {"device": "cuda"}
+    engine = trivet.compile(model.SerializeToString(), precision=precision, **options)
+    norm, product, *_ = steps_of(engine)
+    assert (norm["tactic"], product["tactic"][:5]) == ("loop", "wgmma")
+    assert norm["precision"] == stored
+    if not why_no_gpu:
+        limit = {"fp16": 2e-3, "bf16": 2e-2, "fp8": 0.1}[precision]
+        assert relative_error(engine.run(X)["y"], onnxruntime_outputs(model, X)["y"]) < limit
+
+
+def test_a_quantised_copy_is_made_beside_the_norm(device):
+    model = model_of(BLOCK + "y = Identity (s)")
+    engine = trivet.compile(model.SerializeToString(), device=device, precision="int8", calibration=[X])
+    assert len(steps_of(engine)) == (2 if device == "cuda" else 5)
+    assert relative_error(engine.run(X)["y"], onnxruntime_outputs(model, X)["y"]) < 0.05
