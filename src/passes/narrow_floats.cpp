@@ -56,6 +56,17 @@ Value converted(Value value, DType type) {
   return undoes ? value->inputs[0] : cast(value, type);
 }
 
+// Parts that all have 16 bits, or had before a cast, are joined in those. A key/value cache is then copied just once.
+Value joined_before_widening(Value concat) {
+  std::vector<Value> parts = concat->inputs;
+  for (Value& part : parts) {
+    if (is_widening(part) && !is_float_product(part->inputs[0])) part = part->inputs[0];
+  }
+  const auto is_like_first = [&](Value part) { return part->type == parts[0]->type; };
+  const bool loses_nothing = is_short(parts[0]->type) && std::ranges::all_of(parts, is_like_first);
+  return loses_nothing ? cast(rebuild(concat, std::move(parts)), DType::Float32) : concat;
+}
+
 // So that no refit makes a mask of a mild constant. What is divided, such as a variance, may well be large.
 void assume_sources_fit(Value constant, int depth = 0) {
   constexpr int kMostDepth = 4;
@@ -227,10 +238,14 @@ class Narrower {
     if (is_function(original, Op::Cast)) {
       if (magnitudes_ && rounds_output_to_half(original) && magnitudes_->is_beyond_half(original))
         return node->inputs[0];
+      if (is_widening(node->inputs[0]) && node->inputs[0]->inputs[0]->is<graph::Concat>()) {
+        return converted(node->inputs[0], node->type);
+      }
       // The builder rounds a layer's output by casting it there and back.
       const bool comes_back = is_widening(original) && is_widening(node) && has_output_type(original, is_short);
       return comes_back && !is_too_narrow(original, node->inputs[0]->type) ? node->inputs[0] : node;
     }
+    if (node->is<graph::Concat>() && node->type == DType::Float32) return joined_before_widening(node);
     // Moving a value about loses nothing.
     if (!is_short(node->type) || !node->is<graph::Map, graph::Softmax, graph::Concat, graph::Pad>()) return node;
     const bool stays =

@@ -20,8 +20,8 @@ Value with_rows(Value value, const Shape& rows, const Uses& uses, int depth = 0)
     if (!inputs[0]->is<graph::Reshape>() || !inputs[1]->constant) return nullptr;
     Shape wanted = rows;
     wanted.push_back(inputs[0]->shape[1]);
-    if (inputs[0]->inputs[0]->shape != wanted) return nullptr;
-    inputs[0] = inputs[0]->inputs[0];
+    const InPlaceOf flattening(inputs[0]);
+    inputs[0] = reshape(inputs[0]->inputs[0], wanted);
   } else {
     const auto is_for_columns = [](Value input) { return input->constant && input->shape[0] == 1; };
     if (!value->is<graph::Map>() || !std::ranges::all_of(std::span(inputs).subspan(1), is_for_columns)) return nullptr;

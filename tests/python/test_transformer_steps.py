@@ -18,7 +18,7 @@ def model_of(nodes, outputs="y"):
     ("nodes", "outputs", "steps"),
     [
         ("g = Gemm (f, w, b) r = Reshape (g, back) t = Tanh (r) y = Add (t, x)", "y", 1),
-        ("g = Gemm (f, w, b) r = Reshape (g, other) y = Tanh (r)", "y", 2),
+        ("g = Gemm (f, w, b) r = Reshape (g, other) y = Tanh (r)", "y", 1),
         ("g = Gemm (f, w, b) r = Reshape (g, split) y = Tanh (r)", "y", 2),
         ("g = Gemm (f, w, each_row) r = Reshape (g, back) y = Tanh (r)", "y", 2),
         ("g = Gemm (f, w, b) r = Reshape (g, back) y = Tanh (r)", "y, g", 2),
@@ -38,7 +38,7 @@ BLOCK = "n = LayerNormalization (x, gain) p = MatMul (n, w) s = Add (p, n) "
     ("precision", "tail", "outputs", "stored"),
     [
         ("fp16", "y = LayerNormalization (s, gain)", "y", "float16"),
-        ("fp16", "y = Sin (s)", "y", "float32"),  # An angle needs its digits.
+        ("fp16", "m = LayerNormalization (s, gain) y = Sin (m)", "y", "float32"),  # An angle needs its digits.
         ("bf16", "y = LayerNormalization (s, gain)", "y", "float32"),
         ("fp8", "y = LayerNormalization (s, gain)", "y", "float32"),
     ],
@@ -48,9 +48,9 @@ def test_one_kernel_makes_a_norm_for_a_product_and_a_residual(nvrtc, why_no_gpu,
     options = {"calibration": [X]} if precision == "fp8" else {}
     options |= {"target": "sm_90"} if why_no_gpu else {"device": "cuda"}
     engine = trivet.compile(model.SerializeToString(), precision=precision, **options)
-    norm, product, *_ = steps_of(engine)
+    norm, product, reader = steps_of(engine)
     assert (norm["tactic"], product["tactic"][:5]) == ("loop", "wgmma")
-    assert norm["precision"] == stored
+    assert reader["precision"] == stored
     if not why_no_gpu:
         limit = {"fp16": 2e-3, "bf16": 2e-2, "fp8": 0.1}[precision]
         assert relative_error(engine.run(X)["y"], onnxruntime_outputs(model, X)["y"]) < limit
@@ -61,3 +61,13 @@ def test_a_quantised_copy_is_made_beside_the_norm(device):
     engine = trivet.compile(model.SerializeToString(), device=device, precision="int8", calibration=[X])
     assert len(steps_of(engine)) == (2 if device == "cuda" else 5)
     assert relative_error(engine.run(X)["y"], onnxruntime_outputs(model, X)["y"]) < 0.05
+
+
+@pytest.mark.parametrize("second", ["fp16", "fp32"])
+def test_a_cache_in_fp16_is_extended_by_one_copy(nvrtc, second):
+    nodes = "present = Concat <axis = 1> (past, new) t = Transpose <perm = [0, 2, 1]> (present) y = MatMul (q, t)"
+    model = parse(f"(float[2, 40, 32] past, float[2, 8, 32] new, float[2, 1, 32] q) => (y, present) {{ {nodes} }}")
+    formats = {"input_formats": {"past": "fp16", "new": second}, "output_formats": {"present": "fp16"}}
+    engine = trivet.compile(model.SerializeToString(), target="sm_90", precision="fp16", **formats)
+    copies = [step for step in steps_of(engine) if "node_of_y" not in step["nodes"]]
+    assert len(copies) == (1 if second == "fp16" else 2)
