@@ -265,6 +265,20 @@ def test_a_batch_of_products_whose_every_size_varies(target):
         target.check(engine, inputs, (a.astype(np.float64) @ inputs["b"] + r) * inputs["gate"])
 
 
+@pytest.mark.parametrize("taps", [1, 3])
+def test_an_image_whose_batch_turns_out_to_be_broadcast(target, taps):
+    nodes = "a = Conv(x, v) size = Shape(like) b = Expand(a, size) c = Conv(b, w) y = Neg(c)"
+    weights = {"v": filter_of(16, 16, 1, 1), "w": filter_of(16, 16, taps, taps)}
+    engine = target.compile(parse(f"(float[n, 16, 5, 5] x, float[m, 16, 5, 5] like) => (y) {{ {nodes} }}", **weights))
+    for x in normal(1, 16, 5, 5), normal(3, 16, 5, 5):
+        expected = x
+        for filters in weights.values():
+            expected = convolve(expected, filters, (0, 0, 0, 0), (1, 1), (1, 1), 1)
+        target.check(
+            engine, {"x": x, "like": normal(3, 16, 5, 5)}, -np.broadcast_to(expected, (3, *expected.shape[1:]))
+        )
+
+
 def test_a_product_with_several_tiles_for_each_block(target):
     """Only then do warpgroups take turns, and rings of stages wrap round between tiles."""
     target.check_convolution(pointwise(200, 760, image=(107, 71), epilogue="inner residual"))

@@ -73,7 +73,11 @@ def check(writer, device, *outputs):
 
 
 def narrow_products(engine):
-    return [step for step in engine.steps if step.tactic.startswith(("wgmma", "direct")) and "8" in step.precision]
+    return [
+        step
+        for step in engine.steps
+        if step.tactic.startswith(("wgmma", "few_rows", "direct")) and "8" in step.precision
+    ]
 
 
 def residual_network(writer, zero_point):

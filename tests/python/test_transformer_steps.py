@@ -49,7 +49,7 @@ def test_one_kernel_makes_a_norm_for_a_product_and_a_residual(nvrtc, why_no_gpu,
     options |= {"target": "sm_90"} if why_no_gpu else {"device": "cuda"}
     engine = trivet.compile(model.SerializeToString(), precision=precision, **options)
     norm, product, reader = steps_of(engine)
-    assert (norm["tactic"], product["tactic"][:5]) == ("loop", "wgmma")
+    assert norm["tactic"] == "loop" != product["tactic"]
     assert reader["precision"] == stored
     if not why_no_gpu:
         limit = {"fp16": 2e-3, "bf16": 2e-2, "fp8": 0.1}[precision]
@@ -71,3 +71,21 @@ def test_a_cache_in_fp16_is_extended_by_one_copy(nvrtc, second):
     engine = trivet.compile(model.SerializeToString(), target="sm_90", precision="fp16", **formats)
     copies = [step for step in steps_of(engine) if "node_of_y" not in step["nodes"]]
     assert len(copies) == (1 if second == "fp16" else 2)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "int8", "fp8"])
+@pytest.mark.parametrize(("depth", "channels"), [(48, 5), (6160, 45)])
+def test_few_rows(nvrtc, why_no_gpu, monkeypatch, precision, depth, channels):
+    monkeypatch.setenv("TRIVET_CHECK_TACTICS", "all")
+    nodes = "a = Relu (x) p = MatMul (a, w) q = Add (p, b) s = Add (q, r) y = Mul (s, half)"
+    weights = {"w": normal(depth, channels) / depth**0.5, "b": normal(channels), "half": normal(1)}
+    model = parse(f"(float[n, {depth}] x, float[n, {channels}] r) => (y) {{ {nodes} }}", **weights)
+    runs = [{"x": normal(rows, depth), "r": normal(rows, channels, seed=1)} for rows in (1, 3, 8, 13)]
+    options = {"target": "sm_90"} if why_no_gpu else {"device": "cuda"}
+    options |= {"calibration": runs, "calibration_method": "minmax"} if "8" in precision else {}
+    shapes = {name: [runs[i][name].shape for i in (0, 1, 3)] for name in runs[0]}
+    engine = trivet.compile(model.SerializeToString(), precision=precision, shapes=shapes, **options)
+    assert not why_no_gpu or any("few_rows" in str(step) for step in steps_of(engine))
+    for inputs in [] if why_no_gpu else runs:
+        limit = {"fp16": 2e-3, "bf16": 2e-2}.get(precision, 0.1)
+        assert relative_error(engine.run(inputs)["y"], onnxruntime_outputs(model, inputs)["y"]) < limit

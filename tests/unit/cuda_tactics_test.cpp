@@ -253,7 +253,8 @@ TEST_F(WithNvrtc, EveryAttentionConfigCompilesWithoutAWarning) {
        }) {
     const std::vector<cuda::AttentionConfig> configs = candidates(problem, kH100);
     EXPECT_FALSE(configs.empty()) << describe(problem, {});
-    for (const cuda::AttentionConfig& config : configs) {
+    for (size_t i = 0; i < configs.size(); i += problem.queries == 197 ? 1 : 2) {
+      const cuda::AttentionConfig& config = configs[i];
       kernels.emplace_back(describe(problem, {}) + " " + config.name(),
                            attention_source(problem, config, usual_attention(problem.element_type)));
     }

@@ -14,6 +14,7 @@
 // Epilogue gives the function of each sum; see cuda/tactics/convolution_source.cpp for both.
 #pragma once
 
+#include "pixels.cuh"
 #include "quick_math.cuh"
 #include "tiles.cuh"
 
@@ -42,19 +43,6 @@ struct Tensors {
   const TensorMap* result;
   const char* filter_bytes[2];
   const char* vectors[4];  // The epilogue's per-channel operands, of 4 bytes each
-};
-
-struct Pixel {
-  int image, y, x;
-};
-
-// An epilogue's operand that is neither a per-channel vector nor the residual.
-struct Strides {
-  int image, y, x, channel;
-
-  __forceinline__ i64 at(Pixel pixel, int c) const {
-    return i64(pixel.image) * image + i64(pixel.y) * y + i64(pixel.x) * x + i64(c) * channel;
-  }
 };
 
 enum Pairing { kAlone, kSameImage, kSameFilter };
@@ -144,10 +132,7 @@ class Convolution : Config {
   }
   // Which half of the common operand this block loads.
   static __forceinline__ int half() { return blockIdx.x % 2; }
-  __forceinline__ Pixel pixel_of(u32 row) const {
-    const u32 line = row / g_.width;
-    return {int(line / g_.height), int(line % g_.height), int(row % g_.width)};
-  }
+  __forceinline__ Pixel pixel_of(u32 row) const { return pixel_at(row, g_.height, g_.width); }
 
   __forceinline__ int first_filter_row(int tile) const {
     if constexpr (!kIsBatched) return first_channel(tile);

@@ -16,7 +16,8 @@ __forceinline__ float quick_quotient(float a, float b) {
 // The polynomial is a minimax fit of -log2(erfc(x)) / x up to 4.2, and keeps rising after that.
 __forceinline__ float quick_erf(float x) {
   const float size = fabsf(x);
-  const float rate = (((0.00295464884f * size - 0.0296361059f) * size + 0.148734541f) * size + 0.918468455f) * size;
-  const float far = copysignf(1 - flushed_power_of_two(-size * (rate + 1.62789694f)), x);
+  const float rate =
+      (((0.00295464884f * size - 0.0296361059f) * size + 0.148734541f) * size + 0.918468455f) * size + 1.62789694f;
+  const float far = copysignf(1 - flushed_power_of_two(-size * rate), x);
   return size < 1.f / 128 ? x * 1.12837917f : far;
 }

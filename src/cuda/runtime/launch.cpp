@@ -1,5 +1,6 @@
 #include "cuda/runtime/launch.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -27,6 +28,16 @@ std::vector<uint64_t> at_least(int64_t least, std::span<const Dim> dims, std::sp
   std::vector<uint64_t> values;
   for (const Dim& dim : dims) values.push_back(std::max(least, dim.evaluate(symbols)));
   return values;
+}
+
+// A stride of 0 stays so where it matters: there, a size that has turned out to be 1 is broadcast.
+std::vector<uint64_t> strides_of(const plan::TensorMap& map, std::span<const int64_t> symbols) {
+  const bool is_empty = std::ranges::any_of(map.sizes, [&](const Dim& size) { return size.evaluate(symbols) <= 0; });
+  std::vector<uint64_t> strides = at_least(16, map.strides, symbols);
+  for (size_t i = 0; i < strides.size() && !is_empty; ++i) {
+    if (map.sizes[i + 1].evaluate(symbols) > 1 && map.strides[i].evaluate(symbols) == 0) strides[i] = 0;
+  }
+  return strides;
 }
 
 // The copy engine converts only to TF32, so one type of each size serves for all.
@@ -65,7 +76,7 @@ Launch::Launch(const plan::CudaCall& call, const plan::Plan& plan, Handle functi
       [&](const plan::TensorMap& map) {
         const int size = size_of(plan.buffers[map.address.buffer].type);
         refer(map.address,
-              MapShape{&map, map_type(map, size), at_least(1, map.sizes, symbols), at_least(16, map.strides, symbols)});
+              MapShape{&map, map_type(map, size), at_least(1, map.sizes, symbols), strides_of(map, symbols)});
       },
   };
   for (const plan::CudaArgument& argument : call.arguments) {

@@ -22,11 +22,14 @@ struct AttentionProblem {
 AttentionProblem problem_of(const lower::Attention& attention);
 
 struct AttentionConfig {
-  int groups;  // Warpgroups, with 64 queries each
-  int keys;    // In a block of them
-  int blocks;  // That fit on one multiprocessor
+  int groups = 1;            // Warpgroups, with 64 queries each
+  int keys = 0;              // In a block of them
+  int blocks = 1;            // That fit on one multiprocessor
+  bool shares_keys = false;  // All warpgroups have the same queries, and each a share of the keys.
   int stages = 0;
 
+  int shares() const { return shares_keys ? groups : 1; }
+  int queries() const { return 64 * groups / shares(); }
   int threads() const { return 128 * groups; }
   std::string name() const;
 };

@@ -1,5 +1,7 @@
 #include "cuda/tactics/attention_source.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "cuda/tactics/scalar_source.h"
 #include "cuda/tactics/tuned_source.h"
@@ -15,6 +17,7 @@ std::string config_struct(const AttentionProblem& problem, const AttentionConfig
                                      {"kFeatures", chunk_features(problem)},
                                      {"kChunks", chunk_count(problem)},
                                      {"kGroups", config.groups},
+                                     {"kShares", config.shares()},
                                      {"kKeys", config.keys},
                                      {"kStages", config.stages},
                                      {"kSharedBytes", shared_bytes(problem, config)}}),
@@ -34,13 +37,18 @@ std::string address_of(size_t number, const lower::View& operand) {
 
 std::string score_struct(const lower::StoredAttention& stored) {
   std::string members;
-  std::string prefetches;
+  std::string scalars, loads;
   std::vector<std::string> operands{"sum"};
   for (const lower::View& operand : stored.operands) {
     const std::string_view type = element_type(operand.type);
     const std::string address = address_of(operands.size(), operand);
     members += formatted("  const {0}* operand{1};\n  Place strides{1};\n", type, operands.size());
-    prefetches += formatted("    prefetch_line({});\n", address);
+    if (std::ranges::count(operand.strides, 0) == std::ssize(operand.strides)) {
+      scalars += formatted("  {} scalar{};\n", register_type(operand.type), operands.size());
+      loads += formatted("    scalar{} = widen(*{});\n", operands.size(), address);
+      operands.push_back(formatted("scalar{}", operands.size()));
+      continue;
+    }
     operands.push_back(operand.strides[3] != 0 ? formatted("widen(Vector<{}, 2>::load({}).lanes[lane])", type, address)
                                                : formatted("widen(*({}))", address));
   }
@@ -48,7 +56,7 @@ std::string score_struct(const lower::StoredAttention& stored) {
   return formatted(R"(struct Score {{
   static constexpr bool kZerosIfMasked = {}, kZerosForNan = {};
 {}
-  __forceinline__ void prefetch(Place place, int key) const {{
+  __forceinline__ void load_scalars() {{
 {}  }}
   // For the even key, or the one after it.
   __forceinline__ float operator()(float sum, Place place, int key, int lane) const {{
@@ -56,7 +64,7 @@ std::string score_struct(const lower::StoredAttention& stored) {
   }}
 }};
 )",
-                   stored.zeros_for_nan, stored.zeros_for_nan && !stored.only_if_masked, members, prefetches,
+                   stored.zeros_for_nan, stored.zeros_for_nan && !stored.only_if_masked, members + scalars, loads,
                    scalar_statements(stored.score, load), stored.score.stores.front().value);
 }
 

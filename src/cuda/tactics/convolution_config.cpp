@@ -17,19 +17,17 @@ constexpr ConvolutionConfig kConfigs[] = {
     {2, 64, 256, 2, 1, 1},
     {2, 64, 256, 1, 1, 1, SameFilter},
     {2, 64, 192, 1, 1, 1},
+    {2, 64, 192, 2, 1, 1},
+    {2, 64, 192, 2, 1, 1, SameFilter},
     {2, 64, 192, 1, 1, 1, SameFilter},
     {2, 64, 192, 1, 1, 1, SameImage},
     {3, 64, 192, 1, 1, 1},
     {3, 64, 192, 1, 1, 1, SameImage},
-    {2, 128, 192, 1, 1, 1, Alone, true},
-    {2, 128, 192, 1, 1, 1, SameFilter, true},
-    {2, 128, 192, 1, 1, 1, SameImage, true},
-    {2, 192, 128, 1, 1, 1, SameImage, true},
     {2, 128, 128, 1, 1, 1, Alone, true},
     {2, 128, 128, 2, 1, 1, Alone, true},
     {2, 128, 128, 1, 1, 1, SameFilter, true},
+    {2, 128, 128, 2, 1, 1, SameFilter, true},
     {2, 128, 128, 1, 1, 1, SameImage},
-    {2, 128, 128, 1, 1, 1, SameFilter},
     {2, 128, 128, 1, 1, 1},
     {2, 64, 128, 2, 1, 1},
     {2, 128, 64, 2, 1, 1},
@@ -68,7 +66,7 @@ bool suits(const ConvolutionConfig& config, const ConvolutionProblem& problem) {
 }  // namespace
 
 int ConvolutionConfig::registers() const {
-  const bool is_short = groups > 2 || takes_turns || group_rows * columns / 128 > 128;
+  const bool is_short = groups > 2 || takes_turns;
   return is_short ? (kLaneRegisters - kHelperRegisters) / groups / 8 * 8 : 0;
 }
 

@@ -51,7 +51,7 @@ struct ConvolutionConfig {
 };
 
 inline constexpr int kWidestTile = 256;
-inline constexpr int kHelperRegisters = 40;
+inline constexpr int kHelperRegisters = 56;
 inline constexpr size_t kMostVectors = 4;
 
 std::vector<ConvolutionConfig> candidates(const ConvolutionProblem& problem, const plan::Target& target);

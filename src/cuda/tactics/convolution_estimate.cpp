@@ -12,8 +12,7 @@ namespace {
 
 // In the units of hopper.h.
 constexpr double kSharedRate = 128;
-constexpr double kLoadRate = 56;      // With the cache to itself
-constexpr double kMemoryRate = 12.5;  // When all load at once
+constexpr double kLoadRate = 56;  // With the cache to itself
 constexpr double kStoreRate = 48;
 constexpr double kClusterRate = 40;
 constexpr double kCachedBytes = 20e6;  // Of activations, that pass from step to step without a trip to memory

@@ -12,6 +12,7 @@
 #include "cuda/tactics/attention_source.h"
 #include "cuda/tactics/convolution_call.h"
 #include "cuda/tactics/convolution_estimate.h"
+#include "cuda/tactics/few_rows.h"
 #include "cuda/tactics/irregular_calls.h"
 #include "cuda/tactics/loop_kernel.h"
 
@@ -51,6 +52,10 @@ class CudaBackend final : public lower::Backend {
       choice.candidates.push_back({config.name(), std::move(call), [=](std::span<const int64_t> symbols) {
                                      return estimate(problem, config, target, symbols);
                                    }});
+    }
+    for (FewRowsTactic& tactic : few_rows_tactics(operands, target)) {
+      std::get<plan::CudaCall>(tactic.candidate.action).kernel = kernels_.add(std::move(tactic.source));
+      choice.candidates.push_back(std::move(tactic.candidate));
     }
     builder.add_step(std::move(choice));
   }

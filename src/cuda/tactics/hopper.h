@@ -24,6 +24,7 @@ inline int shared_room(const plan::Target& target, int blocks) {
 inline constexpr double kCyclesPerMicrosecond = 1700;
 inline constexpr double kProductRate = 4096;  // Sums, times bytes of depth
 inline constexpr double kCacheRate = 43;      // When all load at once
+inline constexpr double kMemoryRate = 12.5;   // Likewise
 inline constexpr double kLaunch = 2200;
 
 // Limits overlap, but not perfectly: of two configs that are bound alike, the one with more slack elsewhere wins.

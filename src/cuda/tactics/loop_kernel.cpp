@@ -180,21 +180,16 @@ class KernelWriter {
     }));
   }
 
-  // Each lane has a variable of its own, unless an earlier one has the same value. So a row that is looked up once is
-  // still read in vectors.
+  // Equal values share a variable. So a row that is looked up once is still read in vectors, and just once.
   void write_bind(const loop::Node& node) {
-    const std::vector<std::string>& values = names_[node.args[0]];
     const Dim& extent = program_.extents[node.integer];
     std::vector<Dim>& variables = bound_[static_cast<int>(node.integer)];
-    for (int lane = 0; lane < lanes_; ++lane) {
-      if (const auto first = std::ranges::find(values, values[lane]) - values.begin(); first < lane) {
-        variables.push_back(variables[first]);
-        continue;
-      }
-      const int variable = lane == 0 ? static_cast<int>(node.integer) : next_variable_++;
-      line(formatted("const Index i{} = Index(maximum(minimum({}, i64({}) - 1), i64(0)));", variable, values[lane],
-                     indices_.print(extent)));
-      variables.push_back(Dim::variable(variable, extent));
+    for (const std::string& value : names_[node.args[0]]) {
+      const std::string name =
+          define("Index", formatted("Index(maximum(minimum({}, i64({}) - 1), i64(0)))", value, indices_.print(extent)));
+      const auto [entry, is_new] = variable_named_.emplace(name, next_variable_);
+      if (is_new) line(formatted("const Index i{} = {};", next_variable_++, name));
+      variables.push_back(Dim::variable(entry->second, extent));
     }
   }
 
@@ -379,6 +374,7 @@ class KernelWriter {
   std::vector<std::vector<std::string>> names_;  // By node and lane
   std::map<int, std::vector<Dim>> bound_;        // What the variables that differ by lane are in each
   std::vector<std::map<std::string, std::string>> scopes_{1};
+  std::map<std::string, int> variable_named_;
   IndexPrinter indices_;
   std::string body_;
   int next_name_ = 0;
