@@ -116,7 +116,7 @@ def test_a_tuned_step_has_its_precision(precision, reported):
         if "needs NVRTC" not in str(error):
             raise
         pytest.skip("NVRTC is not installed")
-    tuned = [step for step in trivet.inspect(engine)["steps"] if step["tactic"].startswith("wgmma")]
+    tuned = [step for step in trivet.inspect(engine)["steps"] if step["tactic"].startswith(("wgmma", "few_rows"))]
     assert [(set(step["nodes"]), step["precision"]) for step in tuned] == [
         (set(nodes), reported) for nodes in ("abc", "de", "y")
     ]

@@ -68,7 +68,7 @@ def test_kernels_of_every_kind_compile_and_launch_on_a_small_model(architecture,
     engine.save(tmp_path / "engine")
     assert driver.calls("cuInit") == 0
     tactics = {step.tactic for step in engine.steps}
-    tuned = {tactic for tactic in tactics if tactic.startswith("wgmma")}
+    tuned = {tactic for tactic in tactics if tactic.startswith(("wgmma", "few_rows"))}
     assert tactics - tuned == KINDS
     assert bool(tuned) == (architecture == 90) == ("no tuned kernels" not in caplog.text)
     assert any("convolution.cuh" in file.read_text() for file in tmp_path.glob("kernels/*.cu")) == bool(tuned)

@@ -172,7 +172,7 @@ class KernelWriter {
   }
 
   Dim in_lane(const Dim& index, int lane) const {
-    if ((lanes_ == 1 && !has_rows_) || !index.uses_variables()) return index;
+    if (!index.uses_variables()) return index;
     return rejoin(index.substitute([&](const Atom& atom) -> std::optional<Dim> {
       if (atom.kind != Atom::Kind::Variable) return std::nullopt;
       const auto bound = bound_.find(atom.id);
