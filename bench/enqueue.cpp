@@ -1,5 +1,5 @@
-// Times an engine through TensorRT's interface, in the way that the command does. bench/enqueue.py builds and runs it.
-// It prints the medians of the GPU's time and of the host's, in microseconds.
+// Times an engine through TensorRT's interface, as the command does with --noDataTransfers, and prints the medians of
+// the GPU's time and of the host's, in microseconds. bench/enqueue.py builds and runs it.
 //
 //   enqueue ENGINE fixed|moving
 #include <NvInfer.h>
@@ -36,24 +36,26 @@ struct Tensor {
   Tensor(const nvinfer1::ICudaEngine& engine, int index) : name(engine.getIOTensorName(index)) {
     const nvinfer1::Dims shape = engine.getTensorShape(name);
     for (int axis = 0; axis < shape.nbDims; ++axis) bytes *= shape.d[axis];
-    require(cudaMallocHost(&host, bytes) == cudaSuccess, "allocate");
-    for (void*& place : places) require(cudaMalloc(&place, bytes) == cudaSuccess, "allocate");
     std::mt19937 random;
     std::uniform_real_distribution<float> uniform(-1, 1);
-    std::generate_n(static_cast<float*>(host), bytes / sizeof(float), [&] { return uniform(random); });
+    std::vector<float> values(bytes / sizeof(float));
+    std::generate(values.begin(), values.end(), [&] { return uniform(random); });
+    for (void*& place : places) {
+      require(cudaMalloc(&place, bytes) == cudaSuccess, "allocate");
+      require(cudaMemcpy(place, values.data(), bytes, cudaMemcpyHostToDevice) == cudaSuccess, "copy");
+    }
   }
 
   const char* name;
   size_t bytes = sizeof(float);
-  void* host = nullptr;
   void* places[2] = {};
 };
 
 struct Query {
   Query() {
-    for (cudaEvent_t* event : {&started, &copied_in, &computed, &finished}) cudaEventCreate(event);
+    for (cudaEvent_t* event : {&started, &finished}) cudaEventCreate(event);
   }
-  cudaEvent_t started{}, copied_in{}, computed{}, finished{};
+  cudaEvent_t started{}, finished{};
 };
 
 double median(std::vector<double> values) {
@@ -89,22 +91,18 @@ int main(int argc, char** argv) {
     const Query &next = queries[turn % 2], &last = queries[(turn + 1) % 2];
     const size_t place = moves ? turn % 2 : 0;
     cudaEventRecord(next.started, stream);
-    cudaMemcpyAsync(input.places[place], input.host, input.bytes, cudaMemcpyHostToDevice, stream);
-    cudaEventRecord(next.copied_in, stream);
     const auto start = Clock::now();
     context->setTensorAddress(input.name, input.places[place]);
     context->setTensorAddress(output.name, output.places[place]);
     const bool queued = context->enqueueV3(stream);
     const std::chrono::duration<double, std::micro> host_time = Clock::now() - start;
     require(queued, "enqueue");
-    cudaEventRecord(next.computed, stream);
-    cudaMemcpyAsync(output.host, output.places[place], output.bytes, cudaMemcpyDeviceToHost, stream);
     cudaEventRecord(next.finished, stream);
     if (turn == 0) continue;
 
     float milliseconds = 0;
     require(cudaEventSynchronize(last.finished) == cudaSuccess, "finish a run");
-    cudaEventElapsedTime(&milliseconds, last.copied_in, last.computed);
+    cudaEventElapsedTime(&milliseconds, last.started, last.finished);
     if (start < warm) continue;
     gpu_times.push_back(1000.0 * milliseconds);
     host_times.push_back(host_time.count());

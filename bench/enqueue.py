@@ -48,7 +48,8 @@ def compile_program(folder: Path) -> Path:
 
 def command_times(model: Path, timings: Path) -> list[float]:
     """The medians of the GPU's time and of the host's, in microseconds."""
-    report = output_of(COMMAND, f"--onnx={model}", "--fp16", f"--timingCacheFile={timings}", "--duration=1")
+    flags = ["--fp16", f"--timingCacheFile={timings}", "--duration=1", "--noDataTransfers"]
+    report = output_of(COMMAND, f"--onnx={model}", *flags)
     medians = dict(re.findall(r"\] ([\w ]+): min = .*? median = (\S+) ms", report))
     return [1000 * float(medians[name]) for name in ("GPU Compute Time", "Enqueue Time")]
 

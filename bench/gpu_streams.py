@@ -33,7 +33,6 @@ OTHERS = ["--noDataTransfers", "--streams=2", "--streams=4 --threads --useCudaGr
 class Run:
     gpu_milliseconds: float
     queries_per_second: float
-    lookaheads: str
 
 
 def run_command(folder: Path, flags: str) -> Run:
@@ -46,7 +45,7 @@ def run_command(folder: Path, flags: str) -> Run:
         sys.exit(f"with {flags} the output is wrong: its relative error against ONNX Runtime is {error:.3g}")
     (milliseconds,) = re.findall(r"GPU Compute Time: .*? median = (\S+) ms", report)
     (rate,) = re.findall(r"Throughput: (\S+) qps", report)
-    return Run(float(milliseconds), float(rate), "".join(re.findall(r"start early \((.*)\)", report)))
+    return Run(float(milliseconds), float(rate))
 
 
 def benchmark_milliseconds(folder: Path) -> float:
@@ -77,7 +76,7 @@ def main() -> int:
         runs = {}
         for flags in ONE, FOUR, *OTHERS:
             run = runs[flags] = run_command(folder, flags)
-            print(f"{flags:<38}{run.gpu_milliseconds:>8.4f} ms{run.queries_per_second:>8.0f} qps  {run.lookaheads}")
+            print(f"{flags:<38}{run.gpu_milliseconds:>8.4f} ms{run.queries_per_second:>8.0f} qps")
         benchmark = benchmark_milliseconds(folder)
 
     disagreement = runs[ONE].gpu_milliseconds / benchmark - 1

@@ -32,8 +32,7 @@ void Lane::create_events(bool sleeps) {
   }
 }
 
-double Lane::prime() {
-  replay_ = nullptr;
+void Lane::prime() {
   copy_in_now();
   Span timed = queries_.front().compute;
   for (int run = 0; run < 3; ++run) {
@@ -46,7 +45,6 @@ double Lane::prime() {
   // A thread may take longer to wake than a short run lasts, which would leave the GPU idle.
   constexpr double kShortestSleepMilliseconds = 1;
   create_events(may_sleep_ && milliseconds > kShortestSleepMilliseconds);
-  return milliseconds;
 }
 
 Status Lane::capture_run() {

@@ -25,8 +25,8 @@ class Lane {
  public:
   Lane(const Device& device, BoundContext& bound, int number, const Options& options);
 
-  // Gets a GPU's first runs out of the way, which allocate and record graphs. Returns the milliseconds of the next.
-  double prime();
+  // Gets a GPU's first runs out of the way, which allocate and record graphs.
+  void prime();
   // Returns why it cannot, if so.
   Status capture_run();
 

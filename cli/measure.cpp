@@ -37,53 +37,27 @@ class Runner {
 
   Measurement measure() {
     const bool on_gpu = device_.kind() == DeviceKind::Cuda;
-    const double run_milliseconds = on_gpu ? prime(std::nullopt) : 0;
+    if (on_gpu) prime();
     if (!on_gpu && options_.no_data_transfers) std::ranges::for_each(lanes_, &Lane::copy_in_now);
     sleep_for(options_.sleep_ms);
     const size_t warm_up_queries = run({.seconds = options_.warm_up_ms / 1000}).queries.size();
-    if (on_gpu && lanes_.size() > 1 && options_.warm_up_ms > 0) choose_lookahead(run_milliseconds);
 
     Measurement measurement = run({static_cast<size_t>(std::max(options_.iterations, 1)), options_.duration_seconds});
     measurement.warm_up_queries = warm_up_queries;
     std::ranges::stable_sort(measurement.queries, {}, [](const QueryTimes& query) { return query.compute.start; });
     if (options_.no_data_transfers) lanes_.front().copy_out_now();
-    check(limit_lookahead(device_, std::nullopt));
     return measurement;
   }
 
  private:
-  // Returns the milliseconds that one run takes alone.
-  double prime(std::optional<int> lookahead) {
-    check(limit_lookahead(device_, lookahead));
-    double milliseconds = 0;
+  void prime() {
     for (Lane& lane : lanes_) {
-      milliseconds = lane.prime();
+      lane.prime();
       if (const Status captured = captures_ ? lane.capture_run() : Status(); !captured) {
         warn("--useCudaGraph has no effect: {}", captured.message());
         captures_ = false;
       }
     }
-    return milliseconds;
-  }
-
-  // Kernels that start early hold their multiprocessors while they wait, which keeps out other streams' kernels that
-  // could run. Whether that costs more than it saves depends on the model, so it is tried.
-  void choose_lookahead(double run_milliseconds) {
-    constexpr double kTrialSeconds = 0.05, kLongestRunMilliseconds = 2;
-    if (run_milliseconds > kLongestRunMilliseconds) return;
-    std::optional<int> best;
-    double best_rate = 0;
-    std::vector<std::string> results;
-    for (const std::optional<int> lookahead : std::initializer_list<std::optional<int>>{std::nullopt, 3, 1, 0}) {
-      prime(lookahead);
-      const double rate = run({1, kTrialSeconds}).queries_per_second();
-      results.push_back(formatted("{}: {:.0f} qps", lookahead ? std::to_string(*lookahead) : "any", rate));
-      if (rate <= best_rate) continue;
-      best = lookahead;
-      best_rate = rate;
-    }
-    info("Using the fastest limit on kernels that start early ({})", join(results, ", "));
-    prime(best);
   }
 
   Measurement run(const Goal& goal) {

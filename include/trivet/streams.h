@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include "trivet/device.h"
 #include "trivet/status.h"
@@ -21,9 +20,5 @@ using Replay = std::function<Status(Stream& stream)>;
 // Records in a CUDA graph what `work` queues on the stream, and does not run it. It fails on a CPU, and if the work
 // waits or allocates. No thread may release the device's memory meanwhile.
 Result<Replay> capture(Stream& stream, const std::function<Status()>& work);
-
-// On Hopper a kernel starts while those before it still run. That shortens one stream's runs, but takes room from other
-// streams. This limits how many in a row do so, in all the device's contexts; at first there is no limit.
-Status limit_lookahead(const Device& device, std::optional<int> kernels);
 
 }  // namespace trivet

@@ -13,7 +13,6 @@ class QueuedDevice : public Device {
   virtual void wait_for(StreamHandle stream, const Event& event) = 0;
   virtual std::unique_ptr<Event> create_sleeping_event() = 0;
   virtual std::function<void(StreamHandle)> capture(StreamHandle stream, const std::function<void()>& work) = 0;
-  virtual void limit_lookahead(size_t kernels) = 0;
 };
 
 }  // namespace trivet::runtime

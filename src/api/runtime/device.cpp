@@ -1,7 +1,6 @@
 #include "trivet/device.h"
 
 #include <charconv>
-#include <climits>
 
 #include "api/runtime/internals.h"
 #include "base/log.h"
@@ -168,14 +167,6 @@ Result<Replay> capture(Stream& stream, const std::function<Status()>& work) {
       if (const Status status = work(); !status) throw Error(status.message());
     });
     return [launch](Stream& to) { return guarded([&] { launch(Internals::state(to).stream.get()); }); };
-  });
-}
-
-Status limit_lookahead(const Device& device, std::optional<int> kernels) {
-  return guarded([&] {
-    const int limit = kernels.value_or(INT_MAX);
-    if (limit < 0) fail("the lookahead cannot be {} kernels", limit);
-    if (runtime::QueuedDevice* queued = queued_device_of(device)) queued->limit_lookahead(limit);
   });
 }
 

@@ -137,8 +137,6 @@ class CudaDevice final : public runtime::QueuedDevice {
     };
   }
 
-  void limit_lookahead(size_t kernels) override { gpu_->limit_lookahead(kernels); }
-
   void record_event(void* event, StreamHandle stream) override {
     const Gpu::Scope scope(*gpu_);
     driver_.check(driver_.event_record(event, stream), "record the caller's event");

@@ -27,7 +27,6 @@ class KernelSequence final : public runtime::Sequence {
   void run(std::span<std::byte* const> buffers, StreamHandle stream) override {
     if (launches_.empty()) return;
     const Gpu::Scope scope(*gpu_);
-    if (const size_t now = gpu_->lookahead(); std::exchange(lookahead_, now) != now) executable_.reset();
     bind(buffers);
     if (ranges_.front() != nullptr || gpu_->is_capturing(stream) || !std::exchange(has_run_, true)) {
       for (size_t i = 0; i < launches_.size(); ++i) start(i, stream);
@@ -53,7 +52,7 @@ class KernelSequence final : public runtime::Sequence {
     // Graphs have held dependent launches since CUDA 12.3.
     const bool can_overlap = gpu_->target().architecture >= 90 && driver_.version >= 12030;
     const runtime::NvtxRange range(ranges_[i]);
-    launches_[i].start(driver_, stream, can_overlap && i % (lookahead_ + 1) != 0);
+    launches_[i].start(driver_, stream, can_overlap && i > 0);
   }
 
   Handle last_captured_node(Handle stream) const {
@@ -84,7 +83,6 @@ class KernelSequence final : public runtime::Sequence {
   const Driver& driver_;
   std::vector<Launch> launches_;
   std::vector<const char*> ranges_;  // One for each launch
-  size_t lookahead_ = 0;
   bool has_run_ = false;
   std::shared_ptr<void> graph_, executable_;
   std::vector<Handle> nodes_;  // In graph_, one for each launch

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <atomic>
-#include <climits>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -56,10 +54,6 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   std::shared_ptr<void> capture(Handle stream, const std::function<void()>& work) const;
   std::shared_ptr<void> instantiate(Handle graph) const;
 
-  // How many kernels in a row may start before the one before them has ended.
-  size_t lookahead() const { return lookahead_; }
-  void limit_lookahead(size_t kernels) { lookahead_ = kernels; }
-
  private:
   // The caller may destroy its context, or call cudaDeviceReset, before it releases an engine. What was made in the
   // context has then gone with it.
@@ -70,7 +64,6 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   int device_ = 0;
   Handle context_ = nullptr;
   unsigned long long context_id_ = 0;
-  std::atomic<size_t> lookahead_ = INT_MAX;
 };
 
 // Waiting for a context spoils any graph that another thread is recording in it, so the two take turns.
