@@ -10,8 +10,9 @@ namespace trivet::builder {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// Of random halves of DistilBERT's sentences, 89 to 98% then bound the other half's error.
-constexpr double kStandardErrors = 4;
+// With 4, random halves of DistilBERT's sentences bound the other half's error 89 to 98% of the time. But a search
+// keeps whichever of its many trials was lucky on the samples, and that takes more.
+constexpr double kStandardErrors = 6;
 // The ranges and the raised layers were fitted to the samples, which no scatter among them shows.
 constexpr double kLeastMargin = 1.1;
 
