@@ -16,6 +16,8 @@ constexpr int kMostDepth = 32;
 constexpr int kMostNodes = 96;
 // Each one repeats the index so far for every axis of its input, so a chain's index grows exponentially.
 constexpr int kMostRegroupings = 3;
+// What is first written inside one is written again outside it, so a chain's code may double with each.
+constexpr int kMostRowReductions = 6;
 
 // How a value is read, summed up over its readers.
 struct Demand {
@@ -70,14 +72,21 @@ std::optional<int> source_axis(Value view, int axis) {
   return std::nullopt;
 }
 
-bool must_store(Value value, const Demand& demand, int kernel_nodes) {
+// What a kernel has taken in so far.
+struct KernelSize {
+  int nodes = 0;
+  int row_reductions = 0;
+};
+
+bool must_store(Value value, const Demand& demand, KernelSize& kernel) {
+  ++kernel.nodes;
   if (value->is<graph::Broadcast, graph::Window, graph::Sizes, graph::Iota>()) return false;
-  if (demand.depth > kMostDepth || kernel_nodes > kMostNodes) return true;
+  if (demand.depth > kMostDepth || kernel.nodes > kMostNodes) return true;
   if (demand.regroupings >= kMostRegroupings && regroups(value)) return true;
   if (is_view(value) || value->is<graph::Pad>()) return false;
   if (!demand.apart && !demand.multiplied && is_widened_level(value)) return false;
   if (demand.repeated || demand.apart) return true;
-  if (demand.indexing < 0 && reduces_row(value, demand)) return false;
+  if (demand.indexing < 0 && reduces_row(value, demand)) return ++kernel.row_reductions > kMostRowReductions;
   return demand.nested && (reduces(value) || widens_product(value) || value->is<graph::Concat>());
 }
 
@@ -98,7 +107,7 @@ class Planner {
       for (const Value input : *inputs) read(input, new_kernel(input));
       return true;
     }
-    const bool stored = demand.is_result || must_store(value, demand, ++kernel_nodes_[demand.kernel]);
+    const bool stored = demand.is_result || must_store(value, demand, kernels_[demand.kernel]);
     if (stored) demand = new_kernel(value);
     for (const Value input : value->inputs) read(input, passed_on(value, input, demand));
     return stored;
@@ -106,9 +115,9 @@ class Planner {
 
  private:
   Demand new_kernel(Value result) {
-    kernel_nodes_.push_back(0);
+    kernels_.emplace_back();
     const std::optional<int> axis = rules_.row_axis ? rules_.row_axis(result) : std::nullopt;
-    return {.kernel = static_cast<int>(kernel_nodes_.size()) - 1,
+    return {.kernel = static_cast<int>(kernels_.size()) - 1,
             .indexing = ++last_indexing_,
             .row_axis = axis,
             .row_length = axis ? result->shape[*axis] : 0};
@@ -162,7 +171,7 @@ class Planner {
 
   const FusionRules& rules_;
   FlatMap<Value, Demand> demands_;
-  std::vector<int> kernel_nodes_;
+  std::vector<KernelSize> kernels_;
   int last_indexing_ = 0;
 };
 

@@ -52,6 +52,12 @@ graph::Index any_index(Value value) {
   return index;
 }
 
+std::vector<int64_t> optimum_of(std::span<const Symbol> symbols) {
+  std::vector<int64_t> optimum(symbols.size());
+  std::ranges::transform(symbols, optimum.begin(), &Symbol::opt);
+  return optimum;
+}
+
 BufferKind kind_for_steps(Value value) { return value->constant ? BufferKind::Packed : BufferKind::Activation; }
 
 }  // namespace
@@ -89,8 +95,13 @@ FusionRules Steps::fusion_rules() const {
 
 std::optional<int> Steps::reducible_axis(Value value, const Layout& layout) const {
   if (!optimizes_ || layout.order.empty()) return std::nullopt;
-  const int64_t longest = value->shape[layout.order.back()].range().max;
-  return longest > 1 && longest <= backend_.longest_reduced_row() ? std::optional(layout.order.back()) : std::nullopt;
+  constexpr int64_t kShortRow = 1024, kMostWaste = 8;
+  const Dim& length = value->shape[layout.order.back()];
+  const int64_t longest = length.range().max;
+  if (longest <= 1 || longest > backend_.longest_reduced_row()) return std::nullopt;
+  // Such a kernel takes as long for any row as for the longest.
+  const bool wastes = longest > kShortRow && longest / kMostWaste > length.evaluate(optimum_of(graph_.symbols));
+  return wastes ? std::nullopt : std::optional(layout.order.back());
 }
 
 void Steps::compute(Value value) {
@@ -113,6 +124,12 @@ void Steps::compute(Value value) {
   if (makes_copy) return add_loop_with_copy(value, copy->second, layout, view);
   add_loop(value, layout.order, view);
   place(value, view);
+  // A product reshapes its operands again, which leads past this node. It must not compute them for each term.
+  if (value->is<graph::Reshape>() && std::ranges::is_sorted(layout.order) && !stored_.contains(value->inputs[0])) {
+    const Value source = value->inputs[0];
+    const View whole = Layout::row_major(source->rank()).view(view.buffer, source->type, source->shape);
+    if (plan_.buffers[view.buffer].shape == value->shape) place(source, whole);
+  }
 }
 
 void Steps::add_loop_with_copy(Value value, Value copy, const Layout& layout, const View& view) {

@@ -181,6 +181,7 @@ class Narrower {
   // What an FP16 product reads must fit FP16. So a residual sum may take that copy too, unless it needs more. Else one
   // FP32 embedding would keep all the sums after it wide.
   void find_shared_operands() {
+    if (usual_float(precisions_) != Precision::FP16) return;  // Naming one layer must not round its siblings.
     std::set<Value> operands;
     for (const Value node : order_) {
       if (is_float_product(node) && node->is<graph::MatMul>() && operand_types_[node->id] == DType::Float16) {
@@ -238,6 +239,8 @@ class Narrower {
     if (is_function(original, Op::Cast)) {
       if (magnitudes_ && rounds_output_to_half(original) && magnitudes_->is_beyond_half(original))
         return node->inputs[0];
+      // Its input has that type by now, and the node is that input.
+      if (!is_function(node, Op::Cast)) return node;
       if (is_widening(node->inputs[0]) && node->inputs[0]->inputs[0]->is<graph::Concat>()) {
         return converted(node->inputs[0], node->type);
       }

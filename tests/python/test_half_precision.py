@@ -215,3 +215,17 @@ def test_an_fp16_fallback_leaves_an_int8_chain_as_it_is(nvrtc, caplog):
         alone, with_fp16 = (trivet.compile(model, precision=each, **options) for each in ("int8", "best"))
     assert steps_of(alone) == steps_of(with_fp16)
     assert not caplog.text
+
+
+def test_a_cast_that_is_no_longer_needed_keeps_the_arithmetic_before_it(device):
+    body = "[join] c = Concat <axis = 1> (a, b)  s = Mul (c, c)  y = Cast <to = 1> (s)  mean = ReduceMean (s)"
+    model = parse(f"(float16[2, 3] a, float16[2, 5] b) => (y, mean) {{ {body} }}")
+    engine = trivet.compile(model.SerializeToString(), device=device, layer_precisions={"join": "fp16"})
+    assert error_of(engine, model, {"a": normal(2, 3).astype(np.float16), "b": normal(2, 5).astype(np.float16)}) < 1e-3
+
+
+def test_naming_a_product_leaves_other_readers_of_its_operand_exact(device):
+    body = "r = Relu (x)  [product] p = MatMul (r, w)  y = Add (r, b)"
+    model = rows(body, "p, y", w=normal(16, 16), b=normal(16))
+    engine = trivet.compile(model.SerializeToString(), device=device, layer_precisions={"product": "fp16"})
+    assert error_of(engine, model, {"x": normal(8, 16)}) == 0

@@ -51,3 +51,19 @@ def test_a_norm_of_channels_between_convolutions(device):
     graph = f"(float[2, 24, 5, 24] image) => (float[2, 24, 5, 24] y) {{ {nodes} }}"
     model, inputs = parse(graph, w=normal(24, 24, 1, 1), channels=[1]), {"image": normal(2, 24, 5, 24)}
     assert_same(compile_exact(model, device).run(inputs), onnxruntime_outputs(model, inputs), atol=1e-4)
+
+
+def test_a_long_chain_is_cut_into_several_kernels(device, nvrtc):
+    """In one kernel, its code would double with each link."""
+    nodes = " ".join(f"m{i} = ReduceMax (x{i}, last) x{i + 1} = Sub (m{i}, x{i})" for i in range(24))
+    model, inputs = parse(f"(float[5, 40] x0) => (x24) {{ {nodes} }}", last=[-1]), {"x0": normal(5, 40)}
+    assert 4 <= len(steps_of(compile_exact(model, None, target="sm_90"))) <= 12
+    assert_same(compile_exact(model, device).run(inputs), onnxruntime_outputs(model, inputs))
+
+
+@pytest.mark.parametrize(("usual", "steps"), [(64, 4), (2048, 1)])
+def test_short_rows_do_not_pay_for_the_longest(nvrtc, usual, steps):
+    shapes = {"x": [(9, 1), (9, usual), (9, 8192)]}
+    assert (
+        len(steps_of(compile_exact(model_of("softmax", "9, length", 1), None, target="sm_90", shapes=shapes))) == steps
+    )

@@ -7,6 +7,7 @@ from onnx_helpers import assert_close, compile_exact, normal, onnxruntime_output
 
 X = {"x": normal(2, 6, 32)}
 WEIGHTS = {"w": normal(32, 32, seed=1) / 6, "b": normal(32), "gain": normal(32, seed=2), "each_row": normal(12, 1)}
+WEIGHTS |= {"narrow": normal(16, 4)}
 SHAPES = {"flat": [12, 32], "back": [2, 6, 32], "other": [6, 2, 32], "split": [2, 12, 16]}
 
 
@@ -29,6 +30,13 @@ def test_an_epilogue_reaches_past_the_reshapes_round_a_gemm(nodes, outputs, step
     engine = compile_exact(model, "cpu")
     assert_close(engine, model, X)
     assert len(steps_of(engine)) == steps
+
+
+def test_a_product_reads_a_reshaped_output_and_does_not_compute_it_again(device, nvrtc):
+    model = model_of("f = Reshape (x, flat) g = MatMul (f, w) r = Reshape (g, split) y = MatMul (r, narrow)", "y, r")
+    assert_close(compile_exact(model, device), model, X)
+    steps = steps_of(compile_exact(model, None, target="sm_90"))
+    assert ["node_of_g" in step["nodes"] for step in steps] == [True, False]
 
 
 BLOCK = "n = LayerNormalization (x, gain) p = MatMul (n, w) s = Add (p, n) "
