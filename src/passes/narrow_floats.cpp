@@ -237,10 +237,9 @@ class Narrower {
       node = with_inputs_as(node, *type, [&](Value input) { return input->origins != original->origins; });
     }
     if (is_function(original, Op::Cast)) {
+      if (!is_function(node, Op::Cast)) return node;  // That is its input, which has the type by now.
       if (magnitudes_ && rounds_output_to_half(original) && magnitudes_->is_beyond_half(original))
         return node->inputs[0];
-      // Its input has that type by now, and the node is that input.
-      if (!is_function(node, Op::Cast)) return node;
       if (is_widening(node->inputs[0]) && node->inputs[0]->inputs[0]->is<graph::Concat>()) {
         return converted(node->inputs[0], node->type);
       }

@@ -1,9 +1,19 @@
 """What lies between a transformer's products takes few steps, and near misses keep their answers."""
 
+import numpy as np
 import pytest
 
 import trivet
-from onnx_helpers import assert_close, compile_exact, normal, onnxruntime_outputs, parse, relative_error, steps_of
+from onnx_helpers import (
+    assert_close,
+    compile_exact,
+    normal,
+    onnxruntime_outputs,
+    parse,
+    precisions_of,
+    relative_error,
+    steps_of,
+)
 
 X = {"x": normal(2, 6, 32)}
 WEIGHTS = {"w": normal(32, 32, seed=1) / 6, "b": normal(32), "gain": normal(32, seed=2), "each_row": normal(12, 1)}
@@ -30,6 +40,32 @@ def test_an_epilogue_reaches_past_the_reshapes_round_a_gemm(nodes, outputs, step
     engine = compile_exact(model, "cpu")
     assert_close(engine, model, X)
     assert len(steps_of(engine)) == steps
+
+
+@pytest.mark.parametrize("name", ["x", "f"])
+def test_a_range_may_be_given_on_either_side_of_the_flattening(name):
+    model = model_of("f = Reshape (x, flat) g = Gemm (f, w, b) r = Reshape (g, back) y = Tanh (r)")
+    engine = trivet.compile(model.SerializeToString(), device="cpu", precision="int8", tensor_ranges={name: 4.0})
+    assert precisions_of(engine)["node_of_g"] == "int8"
+    assert relative_error(engine.run(X)["y"], onnxruntime_outputs(model, X)["y"]) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("target", "taken"),
+    [
+        ("t = Constant <value_ints = [5, -1, 32]> ()", False),
+        ("n = NonZero (s) h = Shape (n) t = Concat <axis = 0> (h, depth)", True),
+    ],
+)
+def test_a_branch_keeps_the_sizes_of_its_own_reshape(target, taken):
+    graph = f"""(float[a, b, 32] x, bool taken, float[k] s) => (y) {{
+        f = Reshape (x, flat)
+        y = If (taken) <
+            then_branch = first () => (float[?, ?, ?] u) {{ g = Gemm (f, w) {target} u = Reshape (g, t) }},
+            else_branch = second () => (float[?, ?, ?] v) {{ v = Neg (x) }}>
+    }}"""
+    model = parse(graph, w=WEIGHTS["w"], flat=[-1, 32], depth=[32])
+    assert_close(compile_exact(model, "cpu"), model, X | {"taken": np.array(taken), "s": np.ones(12, np.float32)})
 
 
 def test_a_product_reads_a_reshaped_output_and_does_not_compute_it_again(device, nvrtc):
