@@ -14,11 +14,18 @@ namespace {
 constexpr float kLevels = 127;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 // A cache that was kept as a C string ends in a null.
-constexpr std::string_view kBlanks(" \t\r\0", 4);
+constexpr std::string_view kBlanks(" \t\r\n\0", 5);
 
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+// That of the header. Otherwise a carriage return could be part of a name.
+char line_end_of(std::string_view text) {
+  const size_t end = text.find_first_of("\r\n", text.find("TRT-"));
+  const size_t next = text.find_first_not_of('\r', end);
+  return next != std::string_view::npos && text[next] != '\n' ? '\r' : '\n';
 }
 
 float scale_of(float range) { return std::min(range, std::numeric_limits<float>::max() / 2) / kLevels; }
@@ -44,9 +51,10 @@ void read_entry(std::string_view line, TensorRanges& ranges) {
 TensorRanges read_calibration_cache(std::string_view text) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   TensorRanges ranges;
+  const char line_end = line_end_of(text);
   bool has_header = false;
   for (size_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
+    const std::string_view line = text.substr(0, text.find(line_end));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (trimmed(line).empty()) continue;
     if (has_header) {

@@ -183,6 +183,9 @@ def test_a_calibration_cache_reads_alike_however_it_was_saved(command):
     assert NAMES[0] in text
     for saved in [
         text.replace("\n", "\r\n"),
+        text.replace("\n", "\r"),
+        text.replace("\n", "\r\r") + "\n",
+        text.replace("\n", "\r\r\n"),
         "\ufeff" + text,
         "\ufeff\r\n" + text.replace("\n", "\r\n\r\n"),
         text.strip(),
