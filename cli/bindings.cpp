@@ -36,6 +36,12 @@ size_t bytes_of(const TensorInfo& tensor) {
   return bytes;
 }
 
+std::vector<TensorView> host_views(std::span<const Binding> bindings) {
+  std::vector<TensorView> views;
+  for (const Binding& each : bindings) views.push_back({each.name, each.type, each.shape, each.host.get()});
+  return views;
+}
+
 Binding bind_input(const Device& device, Context& context, const TensorInfo& input) {
   check(context.set_input_shape(input.name, input.shape));
   Binding binding{input};

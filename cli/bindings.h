@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "trivet/engine.h"
@@ -26,6 +27,8 @@ Binding bind_input(const Device& device, Context& context, const TensorInfo& inp
 // Takes bindings whose inputs are filled, since shape tensors decide the outputs' shapes. An output that depends on
 // data gets its shape and memory during each run, so the bindings must not move.
 void bind_outputs(const Device& device, const Engine& engine, Context& context, Bindings& bindings);
+
+std::vector<TensorView> host_views(std::span<const Binding> bindings);
 
 // Fails if the count overflows.
 size_t bytes_of(const TensorInfo& tensor);

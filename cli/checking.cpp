@@ -43,8 +43,9 @@ std::string describe_difference(const CheckedTensor& tensor) {
   if (tensor.shape != tensor.expected_shape) {
     return formatted("The reference's shape is {}.", spell_shape(tensor.expected_shape));
   }
-  std::string text = formatted("Element [{}] is {:g}, and should be {:g}.", join(tensor.worst_index, ", "),
-                               tensor.worst, tensor.worst_expected);
+  const int digits = formatted("{:g}", tensor.worst) == formatted("{:g}", tensor.worst_expected) ? 10 : 6;
+  std::string text = formatted("Element [{}] is {:.{}g}, and should be {:.{}g}.", join(tensor.worst_index, ", "),
+                               tensor.worst, digits, tensor.worst_expected, digits);
   if (tensor.lost_elements == 0) return text;
   text += formatted(" Infinite or NaN: {} of its elements.", tensor.lost_elements);
   if (tensor.largest_expected <= kLargestHalf) return text;
@@ -108,7 +109,9 @@ Prepared prepare_checker(const Options& options) {
   }
   const Device device = open_device(options);
   const Checker checker = check(Checker::build(job.network, device, job.options));
-  if (!options.save_engine.empty()) save_engine(checker.engine(), options.save_engine);
+  if (!options.save_engine.empty()) {
+    save_engine(checker.engine(), options.save_engine, {.strip_weights = options.strip_weights});
+  }
   return {device, checker};
 }
 
@@ -127,19 +130,15 @@ void check_model(Arguments arguments) {
     Context context = check(engine.create_context());
     return bind_inputs(prepared.device, context, inputs, options.load_inputs);
   }();
-  std::vector<TensorView> views;
-  for (const Binding& input : bindings) views.push_back({input.name, input.type, input.shape, input.host.get()});
+  const std::vector<TensorView> views = host_views(bindings);
   CheckOptions how{.tolerance = options.tolerance};
   if (options.cpu_reference) {
     how.reference_device = check(Device::open({.name = "cpu", .cpu_threads = options.cpu_threads}));
   }
 
-  Result<CheckReport> result = checker.compare(views, how);
-  if (!result && narrow_random_integers(bindings, inputs, options.load_inputs)) {
-    warn("With random integers, {}. Trying zeros and ones; --loadInputs gives real values.", result.message());
-    result = checker.compare(views, how);
-  }
-  const CheckReport report = check(std::move(result));
+  info("Running the engine and the reference, which is far slower");
+  CheckReport report;
+  run_on_valid_integers(bindings, inputs, options.load_inputs, [&] { report = check(checker.compare(views, how)); });
   const std::vector<StepInfo> steps = engine.steps();
   print_report(report, steps, options.verbose);
   const CheckedTensor* first = report.first_departure();

@@ -4,7 +4,6 @@
 
 #include "base/dtype.h"
 #include "check.h"
-#include "console.h"
 #include "inputs.h"
 #include "shapes.h"
 
@@ -14,16 +13,8 @@ namespace {
 // Only Context::run() finds on a GPU that an index is out of range.
 void check_integers(BoundContext& bound, std::span<const RunInput> inputs, const Options& options) {
   if (std::ranges::all_of(inputs, is_float, &RunInput::type)) return;
-  std::vector<TensorView> views;
-  for (const Binding& input : bound.bindings.inputs) {
-    views.push_back({input.name, input.type, input.shape, input.host.get()});
-  }
-  const auto outputs = bound.context.run(views);
-  if (outputs) return;
-  // Random integers are seldom valid as tokens or indices, which is no fault of the model.
-  if (!narrow_random_integers(bound.bindings.inputs, inputs, options.load_inputs)) throw Error(outputs.message());
-  warn("With random integers, {}. Trying zeros and ones; --loadInputs gives real values.", outputs.message());
-  check(bound.context.run(views));
+  run_on_valid_integers(bound.bindings.inputs, inputs, options.load_inputs,
+                        [&] { check(bound.context.run(host_views(bound.bindings.inputs))); });
 }
 
 }  // namespace

@@ -36,6 +36,13 @@ void fill_with(const Binding& input, const Dims& values) {
   }
 }
 
+void keep_bits(const Binding& input, int mask) {
+  std::byte* const data = input.host.get();
+  for (int64_t index = 0; index < input.elements(); ++index) {
+    write_real(input.type, data, index, static_cast<double>(read_integer(input.type, data, index) & mask));
+  }
+}
+
 }  // namespace
 
 void check_input_files(std::span<const TensorInfo> inputs, const ByName<std::string>& files) {
@@ -68,19 +75,25 @@ std::vector<Binding> bind_inputs(const Device& device, Context& context, std::sp
   return bindings;
 }
 
-bool narrow_random_integers(std::span<const Binding> bindings, std::span<const RunInput> inputs,
-                            const ByName<std::string>& files) {
-  bool any = false;
+void run_on_valid_integers(std::span<const Binding> bindings, std::span<const RunInput> inputs,
+                           const ByName<std::string>& files, const std::function<void()>& run) {
+  std::vector<const Binding*> random;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const RunInput& input = inputs[i];
     if (is_float(input.type) || input.values || input.is_shape_tensor || find_by_name(files, input.name)) continue;
-    std::byte* const data = bindings[i].host.get();
-    for (int64_t index = 0; index < bindings[i].elements(); ++index) {
-      write_real(input.type, data, index, static_cast<double>(read_integer(input.type, data, index) & 1));
-    }
-    any = true;
+    random.push_back(&bindings[i]);
   }
-  return any;
+  for (const int mask : {1, 0}) {
+    try {
+      return run();
+    } catch (const Error& error) {
+      if (random.empty()) throw;
+      warn("With random integers, {}. Trying {}; --loadInputs gives real values.", error.what(),
+           mask == 1 ? "zeros and ones" : "only zeros");
+    }
+    for (const Binding* input : random) keep_bits(*input, mask);
+  }
+  run();
 }
 
 }  // namespace trivet::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 
@@ -17,8 +18,9 @@ void check_input_files(std::span<const TensorInfo> inputs, const ByName<std::str
 std::vector<Binding> bind_inputs(const Device& device, Context& context, std::span<const RunInput> inputs,
                                  const ByName<std::string>& files);
 
-// Refills the inputs that got random integers with zeros and ones. Returns whether there are any.
-bool narrow_random_integers(std::span<const Binding> bindings, std::span<const RunInput> inputs,
-                            const ByName<std::string>& files);
+// Random integers are seldom valid as tokens or indices, which is no fault of the model. So while `run` throws, they
+// become zeros and ones, and then zeros.
+void run_on_valid_integers(std::span<const Binding> bindings, std::span<const RunInput> inputs,
+                           const ByName<std::string>& files, const std::function<void()>& run);
 
 }  // namespace trivet::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -99,6 +100,9 @@ struct Options {
   bool cpu_reference = false;
 
   bool names_new_weights() const { return !weights.empty() || !refit_onnx.empty(); }
+  bool rearranges_inputs() const {
+    return std::ranges::any_of(input_formats, [](const IoFormat& each) { return each.format != TensorFormat::Linear; });
+  }
   bool needs_profile() const { return dump_profile || !export_profile.empty() || !report.empty(); }
   bool summarizes() const { return !needs_profile() || separate_profile_run || !report.empty(); }
   bool targets_absent_gpu() const { return !target.empty() && target != "cpu"; }

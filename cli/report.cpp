@@ -4,6 +4,7 @@
 
 #include "console.h"
 #include "export.h"
+#include "layouts.h"
 #include "values.h"
 
 namespace trivet::cli {
@@ -40,9 +41,10 @@ void print_averages(std::span<const QueryTimes> queries, size_t runs) {
   }
 }
 
-void print_binding(std::string_view role, const Binding& binding) {
+void print_binding(std::string_view role, const Engine& engine, const Binding& binding) {
+  const Dims shape = shape_in_model(engine, binding, binding.shape);
   info("{} binding for {} with dimensions {} and type {} is created.", role, binding.name,
-       binding.depends_on_data ? "that depend on data" : spell_shape(binding.shape), name_of(binding.type));
+       binding.depends_on_data ? "that depend on data" : spell_shape(shape), name_of(binding.type));
 }
 
 }  // namespace
@@ -52,22 +54,25 @@ std::string spell_mebibytes(size_t bytes) { return formatted("{:g} MiB", static_
 void print_steps(const Engine& engine) {
   size_t number = 0;
   for (const StepInfo& step : engine.steps()) {
-    log(Severity::Verbose, formatted("Step {}: {} [{}]", ++number, step.name, step.tactic));
+    log(Severity::Verbose, formatted("Step {}: {} [{}]", number++, step.name, step.tactic));
   }
 }
 
-void print_bindings(const Bindings& bindings) {
-  for (const Binding& input : bindings.inputs) print_binding("Input", input);
-  for (const Binding& output : bindings.outputs) print_binding("Output", output);
+void print_bindings(const Engine& engine, const Bindings& bindings) {
+  for (const Binding& input : bindings.inputs) print_binding("Input", engine, input);
+  for (const Binding& output : bindings.outputs) print_binding("Output", engine, output);
 }
 
 void print_profiles(const Engine& engine) {
   for (size_t number = 0; number < engine.profiles().size(); ++number) {
     const Profile& profile = engine.profiles()[number];
-    for (const auto* ranges : {&profile.shapes, &profile.values}) {
-      for (const auto& [name, range] : *ranges) {
-        info("Model input {} (profile {}): min={}, opt={}, max={}", name, number, spell_shape(range.min),
-             spell_shape(range.opt), spell_shape(range.max));
+    for (const TensorInfo& input : engine.inputs()) {
+      const auto spell = [&](const Dims& shape) { return spell_shape(shape_in_model(engine, input, shape)); };
+      for (const auto* ranges : {&profile.shapes, &profile.values}) {
+        if (!ranges->contains(input.name)) continue;
+        const ShapeRange& range = ranges->at(input.name);
+        info("Model input {} (profile {}): min={}, opt={}, max={}", input.name, number, spell(range.min),
+             spell(range.opt), spell(range.max));
       }
     }
   }

@@ -14,7 +14,7 @@ namespace trivet::cli {
 std::string spell_mebibytes(size_t bytes);
 
 void print_steps(const Engine& engine);
-void print_bindings(const Bindings& bindings);
+void print_bindings(const Engine& engine, const Bindings& bindings);
 void print_profiles(const Engine& engine);
 void print_summary(const Measurement& measurement, const Options& options);
 void print_outputs(std::span<const Binding> outputs);

@@ -3,6 +3,7 @@
 #include "check.h"
 #include "console.h"
 #include "export.h"
+#include "layouts.h"
 #include "measure.h"
 #include "report.h"
 #include "views/page.h"
@@ -23,7 +24,7 @@ void run_inference(const LoadedEngine& loaded, const Options& options) {
   std::vector<BoundContext> contexts = bind_contexts(loaded, options);
   Context& context = contexts.front().context;
   const Bindings& bindings = contexts.front().bindings;
-  print_bindings(bindings);
+  print_bindings(loaded.engine, bindings);
   const Measurement measurement = measure(loaded.device, contexts, options.summarizes() ? options : briefly(options));
   // Only now, since it may depend on data.
   info("Activation memory: {}", spell_mebibytes(check(context.activation_bytes())));
@@ -34,8 +35,9 @@ void run_inference(const LoadedEngine& loaded, const Options& options) {
     warn("With a profile there is no summary{}. For both, add --separateProfileRun.",
          options.export_times.empty() ? "" : ", and --exportTimes writes nothing");
   }
-  if (options.dump_output) print_outputs(bindings.outputs);
-  if (!options.export_output.empty()) export_outputs(bindings.outputs, options.export_output);
+  const std::vector<Binding> outputs = in_model_order(loaded.engine, bindings.outputs);
+  if (options.dump_output) print_outputs(outputs);
+  if (!options.export_output.empty()) export_outputs(outputs, options.export_output);
   if (options.dump_raw_bindings) export_raw_bindings(bindings);
 
   StepProfile profile;

@@ -8,6 +8,7 @@
 #include "check.h"
 #include "console.h"
 #include "input_files.h"
+#include "layouts.h"
 
 namespace trivet::cli {
 namespace {
@@ -44,8 +45,8 @@ bool only_batch_is_open(const TensorInfo& input) {
 std::optional<Dims> shape_to_run(const Options& options, const TensorInfo& input) {
   if (const Dims* given = shape_for(options.shapes, input)) return *given;
   const std::string* file = find_by_name(options.load_inputs, input.name);
-  // An array that is saved in a format has a shape that the model does not know.
-  if (file && is_dynamic(input) && options.input_formats.empty()) {
+  // An array that is saved in a layout has a shape that the model does not know.
+  if (file && is_dynamic(input) && !options.rearranges_inputs()) {
     std::optional<Dims> stored = stored_shape(input, *file);
     const auto fits = [](int64_t size, int64_t declared) { return declared < 0 || size == declared; };
     if (stored && std::ranges::equal(*stored, input.shape, fits)) return stored;
@@ -105,7 +106,8 @@ const Profile& profile_to_run(const Options& options, std::span<const Profile> p
   return profiles[options.use_profile];
 }
 
-RunInput input_to_run(const Options& options, const Profile& profile, const TensorInfo& declared) {
+RunInput input_to_run(const Options& options, const Engine& engine, const Profile& profile,
+                      const TensorInfo& declared) {
   RunInput input{declared};
   if (const auto range = profile.shapes.find(input.name); range != profile.shapes.end())
     input.shape = range->second.opt;
@@ -115,7 +117,7 @@ RunInput input_to_run(const Options& options, const Profile& profile, const Tens
     if (could_be_values(*given, declared)) {
       input.values = *given;
     } else {
-      input.shape = *given;
+      input.shape = shape_for(options.shapes, declared) ? shape_in_memory(engine, declared, *given) : *given;
     }
   }
   if (!input.is_shape_tensor && input.values == input.shape) input.values.reset();
@@ -169,7 +171,7 @@ std::vector<TensorInfo> planned_run(const Options& options, std::vector<TensorIn
 std::vector<RunInput> inputs_to_run(const Options& options, const Engine& engine) {
   const Profile& profile = profile_to_run(options, engine.profiles());
   std::vector<RunInput> inputs;
-  for (const TensorInfo& input : engine.inputs()) inputs.push_back(input_to_run(options, profile, input));
+  for (const TensorInfo& input : engine.inputs()) inputs.push_back(input_to_run(options, engine, profile, input));
   return inputs;
 }
 

@@ -78,6 +78,7 @@ class Search {
       }
     }
     print_table();
+    if (!best_ && !options_.latency_limit_ms) fail("No engine is calibrated. Give samples with --calibData.");
     if (!best_) {
       const auto least = std::ranges::min(
           trials_, {}, [](const Trial& each) { return std::pair(each.lacks_calibration, each.latency); });
@@ -104,13 +105,22 @@ class Search {
     return {list.begin(), list.end()};
   }
 
+  std::vector<int> batches() const {
+    if (!options_.tried_batches.empty()) return options_.tried_batches;
+    for (const TensorInfo& input : inputs_) {
+      if (!has_open_batch(input) || !find_by_name(options_.load_inputs, input.name)) continue;
+      return {static_cast<int>(shapes_.at(input.name).at(0))};  // The file fits no other.
+    }
+    return {1, 2, 4, 8, 16, 32, 64, 128, 256};
+  }
+
   // A larger batch only adds latency, so the first that misses the limit is the last.
   void try_batches(std::optional<Precision> precision) {
     constexpr double kLeastGain = 1.02;
     const bool is_given = !options_.tried_batches.empty();
     int without_gain = 0;
     double most = 0;
-    for (const int batch : is_given ? options_.tried_batches : std::vector{1, 2, 4, 8, 16, 32, 64, 128, 256}) {
+    for (const int batch : batches()) {
       const size_t first = trials_.size();
       try_streams(precision, batch);
       if (!trials_[first].fits) return;

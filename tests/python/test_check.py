@@ -32,6 +32,28 @@ def blocks(second_pads="1, 1, 1, 1", batch=2):
     return parse(graph, **weights, w4=normal(288, 8) / 17, gain=1 + normal(32) ** 2 / 4, shift=normal(32) / 4)
 
 
+def transformer(key_seed=1, scale=0.25, epsilon=1e-5):
+    graph = f"""(float[2, 6, 32] x) => (float[2, 6, 32] y) {{
+        pq = MatMul (x, wq) [query] q = Add (pq, bias)
+        pk = MatMul (x, wk) [key] k = Add (pk, key_bias)
+        pv = MatMul (x, wv) [value] v = Add (pv, bias)
+        hq = Reshape (q, heads) tq = Transpose <perm = [0, 2, 1, 3]> (hq)
+        hk = Reshape (k, heads) tk = Transpose <perm = [0, 2, 3, 1]> (hk)
+        hv = Reshape (v, heads) tv = Transpose <perm = [0, 2, 1, 3]> (hv)
+        scores = MatMul (tq, tk) scaled = Mul (scores, scale) weights = Softmax (scaled)
+        [attend] mixed = MatMul (weights, tv)
+        joined = Transpose <perm = [0, 2, 1, 3]> (mixed) flat = Reshape (joined, whole)
+        projected = MatMul (flat, wo) [residual] sum = Add (projected, x)
+        [norm] normed = LayerNormalization <epsilon = {epsilon}> (sum, bias)
+        y = MatMul (normed, wo)
+    }}"""
+    weights = {name: normal(32, 32, seed=ord(name[1])) / 6 for name in ("wq", "wk", "wv", "wo")}
+    shapes = {"heads": np.int64([2, 6, 2, 16]), "whole": np.int64([2, 6, 32])}
+    return parse(
+        graph, **weights, **shapes, scale=np.float32(scale), bias=normal(32), key_bias=normal(32, seed=key_seed)
+    )
+
+
 def swelling(kind="float"):
     """Its tensor "large" is far beyond FP16, though no weight is, and nor is the output."""
     graph = f"""({kind}[8, 32] x) => ({kind}[8, 32] y) {{
@@ -104,6 +126,31 @@ def test_it_names_the_step_with_a_wrong_tactic(command, device):
 
     errors(command, "planted.onnx", "--loadEngine=planted.engine", *flags)
     errors(command, "m.onnx", "--loadEngine=planted.engine", "--tolerance=10", *flags)
+
+
+@pytest.mark.parametrize(
+    ("fault", "tensor", "node"),
+    [
+        ({"key_seed": 2}, "k", "key"),
+        ({"scale": 0.33}, "mixed", "attend"),
+        ({"epsilon": 0.5}, "normed", "norm"),
+    ],
+)
+def test_it_names_the_wrong_step_of_a_transformer(command, fault, tensor, node):
+    command.write("m.onnx", transformer())
+    command.write("planted.onnx", transformer(**fault))
+    command.passes("--onnx=planted.onnx", "--saveEngine=planted.engine", "--skipInference")
+    steps = trivet.inspect(command.folder / "planted.engine")["steps"]
+    assert any({"query", "key", "value"} <= set(step["nodes"]) for step in steps)
+    last = max(number for number, step in enumerate(steps) if node in step["nodes"])
+    message = command.fails("check", "m.onnx", "--loadEngine=planted.engine")
+    assert blamed(message)[0] == tensor and f"made by step {last}," in message
+    assert {"q", "k", "v"} <= set(errors(command, "planted.onnx", "--loadEngine=planted.engine"))
+
+
+def test_it_saves_a_stripped_engine_if_asked(command):
+    command.passes("check", "m.onnx", "--stripWeights", "--saveEngine=e")
+    assert "stripped of its weights" in command.fails("--loadEngine=e")
 
 
 def test_a_fault_that_no_build_repeats_saves_nothing(command):

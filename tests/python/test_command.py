@@ -176,6 +176,9 @@ def test_random_tokens_that_miss_their_table_become_zeros_and_ones(command):
     command.write("m.onnx", parse("(int64[50] ids) => (float[50,3] y) { y = Gather(table, ids) }", table=table))
     rows = command.outputs("--onnx=m.onnx", "--device=cpu")["y"]
     np.testing.assert_allclose(np.unique(rows, axis=0), np.unique(table, axis=0))
+    command.write("m.onnx", parse("(int64[50] ids) => (float[50,3] y) { y = Gather(table, ids) }", table=table[:1]))
+    np.testing.assert_allclose(command.outputs("--onnx=m.onnx")["y"], table[[0] * 50])
+    command.passes("check", "m.onnx")
 
 
 def test_an_engine_and_an_input_may_come_from_pipes(command):
@@ -232,7 +235,7 @@ def test_verbose_lists_the_steps(command):
     model = dense()[0]
     model.graph.node[0].name = "the product"
     command.write("m.onnx", model)
-    assert re.search(r"\[V\] Step \d+: .*the product", command.passes("--onnx=m.onnx", "--verbose").stdout)
+    assert re.search(r"\[V\] Step 0: .*the product", command.passes("--onnx=m.onnx", "--verbose").stdout)
     assert "[V]" not in command.passes("--onnx=m.onnx").stdout
 
 

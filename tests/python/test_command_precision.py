@@ -119,3 +119,24 @@ def test_io_formats_go_by_position(command):
     command.passes("--onnx=m.onnx", *formats, "--saveEngine=e")
     engine = trivet.load(command.folder / "e")
     assert [port.dtype for port in engine.inputs + engine.outputs] == ["float16", "float32", "float16", "float16"]
+
+
+@pytest.mark.parametrize(("layout", "lanes"), [("hwc", 5), ("hwc8", 8), ("chw2", 2), ("chw4", 4)])
+def test_shapes_and_results_are_the_models_in_any_layout(command, layout, lanes):
+    x = normal(2, 5, 3, 4)
+    padded = np.pad(x, [(0, 0), (0, -5 % lanes), (0, 0), (0, 0)])
+    command.write("x.bin", padded.reshape(2, -1, lanes, 3, 4).transpose(0, 1, 3, 4, 2).tobytes())
+    command.write("m.onnx", copies({"x": ("float32", ["n", 5, "h", 4])}))
+    build = ["--onnx=m.onnx", f"--inputIOFormats=fp32:{layout}", f"--outputIOFormats=fp32:{layout}", "--saveEngine=e"]
+    run = ["--shapes=x:2x5x3x4", "--loadInputs=x:x.bin"]
+    np.testing.assert_array_equal(command.outputs(*build, *run)["x out"].astype(x.dtype), x)
+    command.passes(*build, "--minShapes=x:1x5x1x4", "--maxShapes=x:3x5x6x4")
+    np.testing.assert_array_equal(command.outputs("--loadEngine=e", *run)["x out"].astype(x.dtype), x)
+    text = command.passes("--loadEngine=e", *run, "--dumpOptimizationProfile").stdout
+    assert "min=1x5x1x4, opt=3x5x6x4" in text and text.count("with dimensions 2x5x3x4") == 2
+    assert 'input "x"' in command.fails("--loadEngine=e", "--shapes=x:2x6x3x4")
+
+
+def test_a_numpy_file_gives_the_shape_beside_another_type(command):
+    np.save(command.folder / "x.npy", np.float16(SAMPLES[:3]))
+    assert command.outputs("--onnx=m.onnx", "--inputIOFormats=fp16:chw", "--loadInputs=x:x.npy")["y"].shape[0] == 3

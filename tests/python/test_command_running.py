@@ -293,6 +293,12 @@ def test_tune_saves_the_fastest_that_is_calibrated(command, device):
     assert command.outputs("--onnx=m.onnx", *flags)["y"].shape == (best[1], 3)
 
 
+def test_tune_keeps_to_the_batch_of_an_input_file(command):
+    command.write("x.npy", npy(normal(3, 4)))
+    result = command.passes("tune", "m.onnx", "--precisions=fp32", "--streamCounts=1", "--loadInputs=x:x.npy")
+    assert list(tuning_table(result.stdout)) == [("fp32", 3, 1)]
+
+
 def test_tune_stops_at_the_limit(command):
     message = command.fails("tune", "m.onnx", "--latency=0.001us", "--saveEngine=e")
     assert re.match(r"Nothing meets the limit of 1e-06 ms.* --shapes=x:1x4 --streams=1", message)

@@ -7,7 +7,7 @@ function showStrip(steps, chosen) {
   return chart(byId("strip"), { height: 125, bottom: 22 }, (area) => {
     // Where steps outnumber the pixels, a column shows the slowest of its few.
     const share = Math.ceil(steps.length / (area.width / 3));
-    const x = linear(0.5, Math.max(steps.length, 16) + 0.5, area.left, area.right, area.width / 70);
+    const x = linear(-0.5, Math.max(steps.length, 16) - 0.5, area.left, area.right, area.width / 70);
     const y = linear(0, most(steps, (step) => step.ms), area.bottom, area.top, 4);
     const columns = [];
     for (let first = 0; first < steps.length; first += share) {
@@ -15,12 +15,12 @@ function showStrip(steps, chosen) {
       const step = few.includes(chosen()) ? chosen() : few.reduce((a, b) => (b.ms > a.ms ? b : a));
       const pitch = x(few.length) - x(0);
       const bar = (kind, top) => svg("rect", {
-        class: kind, x: x(first + 0.5) + pitch * 0.1, width: pitch * 0.8, y: top, height: area.bottom - top,
+        class: kind, x: x(first - 0.5) + pitch * 0.1, width: pitch * 0.8, y: top, height: area.bottom - top,
       });
       columns.push(svg("g", { "data-step": step.index, class: step === chosen() ? "chosen" : "" }, tip(stepTip(step)),
         bar("excess", y(step.ms)), bar(step.limit, y(Math.min(step.leastMs, step.ms))), bar("target", area.top)));
     }
-    const numbers = x.ticks.filter((tick) => Number.isInteger(tick) && tick <= steps.length);
+    const numbers = x.ticks.filter((tick) => Number.isInteger(tick) && tick < steps.length);
     return [yAxis(area, y, duration), columns, numbers.map((tick) => label(x(tick), area.bottom + 14, "middle", tick))];
   });
 }
@@ -38,7 +38,7 @@ function showStepRows(steps) {
   const words = (title, key, width) => ({ title, width, kind: "name", value: (step) => step[key], ascends: true });
   const time = (step) => step.ms;
   const columns = [
-    { title: "#", width: "48px", value: (step) => step.index + 1, ascends: true },
+    { title: "#", width: "48px", value: (step) => step.index, ascends: true },
     words("Step", "name"),
     words("Tactic", "tactic", "15%"),
     words("Precision", "precision", "80px"),
@@ -132,7 +132,7 @@ function showDetails(step) {
     Precision: step.precision,
     Nodes: step.nodes.length > 0 ? step.nodes.map((node) => html("div", {}, node)) : "none of the model's",
   };
-  byId("details").replaceChildren(html("h2", {}, `Step ${step.index + 1}: ${step.name}`),
+  byId("details").replaceChildren(html("h2", {}, `Step ${step.index}: ${step.name}`),
     html("dl", {}, Object.entries(facts).flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])));
 }
 

@@ -1,6 +1,7 @@
 #include "builder/checking/probes.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/dtype.h"
@@ -60,6 +61,24 @@ lower::View unpermuted(const lower::View& view, std::span<const int> order) {
   return source;
 }
 
+// The model's tensors may be parts of one value, as the query, the key and the value are of a merged product. Only such
+// slices are taken as need no size that a later step may find.
+bool is_fixed_part(Value value) {
+  const auto* slice = value->as<graph::Slice>();
+  if (slice == nullptr) return false;
+  for (int axis = 0; axis < value->rank(); ++axis) {
+    const bool is_sized = value->shape[axis].is_constant() || value->shape[axis] == value->inputs[0]->shape[axis];
+    if (!is_sized || !slice->starts[axis].is_constant() || slice->steps[axis] != 1) return false;
+  }
+  return true;
+}
+
+lower::View view_of_part(lower::View whole, Value part) {
+  whole.offset = whole.at(part->as<graph::Slice>()->starts);
+  whole.shape = part->shape;
+  return whole;
+}
+
 // Passes drop the casts and the dequantising round a tensor, and stop updating its entry in Graph::tensors. So what
 // lies under those gets an entry too.
 class Tracker {
@@ -89,6 +108,10 @@ class Tracker {
 
   std::vector<Probe> probes(const graph::Graph& graph, const lower::Lowered& lowered) const {
     const FlatMap<Value, Alias> best = best_aliases(graph);
+    std::multimap<Value, Value> parts;  // By the whole
+    for (const Value node : graph.live_nodes()) {
+      if (best.contains(node) && is_fixed_part(node)) parts.emplace(node->inputs[0], node);
+    }
     std::vector<Probe> probes;
     FlatSet<Value> seen;
     for (auto [value, view, step] : lowered.stored) {
@@ -99,12 +122,14 @@ class Tracker {
       for (; value->is<graph::Permute>() && !best.contains(value); value = value->inputs[0]) {
         view = unpermuted(view, value->as<graph::Permute>()->order);
       }
-      const std::optional<Alias> alias = alias_of(value, best);
-      if (!alias) continue;
-      Probe& probe = probes.emplace_back(Probe{names_[alias->tensor], view, step, is_sum(value)});
-      if (alias->scale == nullptr) continue;
-      const double scale = number_in(alias->scale);
-      probe.levels = {alias->is_inverse ? 1 / scale : scale, alias->zero_point ? number_in(alias->zero_point) : 0};
+      if (const std::optional<Alias> alias = alias_of(value, best)) {
+        probes.push_back(probe_of(*alias, value, view, step));
+        continue;
+      }
+      for (auto [next, end] = parts.equal_range(value); next != end; ++next) {
+        const Value part = next->second;
+        probes.push_back(probe_of(best.find(part)->second, value, view_of_part(view, part), step));
+      }
     }
     std::ranges::stable_sort(probes, {}, &Probe::step);
     return probes;
@@ -122,6 +147,14 @@ class Tracker {
     // Real values say more than levels do, whose zero point would hide an error.
     std::pair<bool, int> rank() const { return {scale == nullptr, distance}; }
   };
+
+  Probe probe_of(const Alias& alias, Value stored, const lower::View& view, int step) const {
+    Probe probe{names_[alias.tensor], view, step, is_sum(stored)};
+    if (alias.scale == nullptr) return probe;
+    const double scale = number_in(alias.scale);
+    probe.levels = {alias.is_inverse ? 1 / scale : scale, alias.zero_point ? number_in(alias.zero_point) : 0};
+    return probe;
+  }
 
   void start(graph::Graph& graph) {
     std::multiset<std::string> listed;
