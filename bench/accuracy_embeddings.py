@@ -17,7 +17,6 @@ import transformers
 from numpy.typing import NDArray
 
 import trivet
-from bench.accuracy import narrow_products
 from bench.accuracy_text import SAMPLES, UNSEEN, Inputs
 from conformance.export import Subject, Tensors, export
 
@@ -107,7 +106,8 @@ def compare(network: Any, tokenizer: Any, arguments: argparse.Namespace, folder:
         if target := LEAST_COSINES.get(precision):
             verdict = f"{target}: {'met' if found.min() >= target else 'MISSED'}"
             met &= bool(found.min() >= target)
-        figures = f"{narrow_products(model)} | {found.min():.7f} | {found.mean():.7f}"
+        narrow = sum("8" in step.precision and step.tactic != "loop" for step in model.steps)
+        figures = f"{narrow} | {found.min():.7f} | {found.mean():.7f}"
         print(f"| {precision} | {figures} | {verdict} |", flush=True)
     return met
 
