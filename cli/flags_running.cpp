@@ -55,8 +55,9 @@ void set_list(Options& options, std::string_view value) {
 template <auto member, auto parse>
 void set_sorted(Options& options, std::string_view value) {
   set_list<member, parse>(options, value);
-  std::ranges::sort(options.*member);
-  (options.*member).erase(std::ranges::unique(options.*member).begin(), (options.*member).end());
+  auto& list = options.*member;
+  std::ranges::sort(list);
+  list.erase(std::unique(list.begin(), list.end()), list.end());
 }
 
 void set_verbosity(Options& options, std::string_view value) {

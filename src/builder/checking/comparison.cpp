@@ -177,7 +177,8 @@ std::vector<CheckedTensor> compare_with_reference(const Subject& subject,
   std::set<int> steps_of_sums;
   const auto look = [&](int step, std::span<std::byte* const> buffers, std::span<const int64_t> symbols,
                         StreamHandle stream) {
-    for (const Probe& probe : std::ranges::equal_range(probes, step, {}, &Probe::step)) {
+    const auto first = std::ranges::lower_bound(probes, step, {}, &Probe::step);
+    for (const Probe& probe : std::span(first, std::ranges::upper_bound(probes, step, {}, &Probe::step))) {
       const lower::View& view = probe.view;
       std::vector<std::byte> buffer(byte_size(plan.buffers[view.buffer]).evaluate(symbols));
       if (!buffer.empty()) engine->device().copy(buffer.data(), buffers[view.buffer], buffer.size(), stream);

@@ -18,7 +18,8 @@ TRIVET_INLINE Vector exponential(Vector x) {
   return x < -80.0F ? Vector{} : (series * r * r + r + 1.0F) * power;
 }
 
-void weigh_scores(const float* scores, float* weights, int64_t keys, SoftmaxRow& row, float* sums, int64_t features) {
+inline void weigh_scores(const float* scores, float* weights, int64_t keys, SoftmaxRow& row, float* sums,
+                         int64_t features) {
   constexpr float kNever = -__builtin_inff();
   Vector lanes = splat(row.largest);
   for (int64_t key = 0; key < keys; key += kLanes) {
