@@ -44,6 +44,7 @@ class DeviceArray:
             self._address = int(_cuda("cudaMalloc", max(array.nbytes, 1)))
             weakref.finalize(self, _runtime().cudaFree, self._address)
             self._copy(self._address, self._host.ctypes.data)
+            synchronize()  # From pageable memory, cudaMemcpy may return before the device has the bytes.
 
     def __int__(self) -> int:
         return self._address
