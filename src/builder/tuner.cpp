@@ -182,15 +182,17 @@ class Tuner {
   std::vector<std::string> fastest_right(Trial& trial, const Problem& problem, std::span<const plan::Variant> variants,
                                          plan::BufferId samples) const {
     // Runs in a row overlap as an engine's steps do, and outlast the clock's own noise.
-    constexpr int kInARow = 10;
+    constexpr double kMostInARow = 10, kEnoughMicroseconds = 5000;
+    const double microseconds = problem.candidates.front()->estimate(problem.symbols);
+    const auto in_a_row = static_cast<int>(std::clamp(kEnoughMicroseconds / microseconds, 1.0, kMostInARow));
     const plan::Action& sampler = variants.back().action;
     std::vector<Actions> rivals;
     for (const plan::Variant& variant : variants.first(variants.size() - 1))
-      rivals.emplace_back(kInARow, &variant.action);
+      rivals.emplace_back(in_a_row, &variant.action);
     trial.set_up({&sampler}, problem.symbols);
     const std::vector<double> times = trial.race(rivals, 1);
     std::multimap<double, const plan::Variant*> ranked;
-    for (size_t i = 0; i < times.size(); ++i) ranked.emplace(times[i] / kInARow, &variants[i]);
+    for (size_t i = 0; i < times.size(); ++i) ranked.emplace(times[i] / in_a_row, &variants[i]);
 
     const std::string& step = plan_.steps[problem.open->step].name;
     log(logger_, Severity::Verbose, "Timed {}: {}", title_of(problem), join(ranked, ", ", [&](const auto& entry) {

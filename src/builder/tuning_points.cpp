@@ -10,9 +10,13 @@
 namespace trivet::builder {
 namespace {
 
+// Bytes alone bound no time: attention's grows with their square.
+struct Budget {
+  double bytes, microseconds;
+};
 // Past the first a problem fills any GPU, and a smaller one has the same best tactic. Past the second, timing it would
 // take too much time and memory.
-constexpr double kEnoughBytes = 256e6, kMostBytes = 2e9;
+constexpr Budget kEnough{256e6, 2e3}, kMost{2e9, 5e4};
 
 int64_t least_not_empty(const Knob& knob) { return std::clamp<int64_t>(1, knob.min, knob.max); }
 
@@ -69,18 +73,22 @@ void record_optimum(plan::Plan& plan, Profile& profile, const Point& optimum) {
   }
 }
 
-// 0 if the step cannot be timed at the point, or needs more than `most_bytes` there.
-int64_t work_at(const plan::Plan& plan, const lower::OpenStep& open, const Point& point, double most_bytes) {
+// 0 if the step cannot be timed at the point, or needs more than the budget there.
+int64_t work_at(const plan::Plan& plan, const lower::OpenStep& open, const Point& point, const Budget& budget) {
   const plan::LoopCall& reference = open.choice.reference;
   if (!point.is_accepted || !point.can_run[open.step]) return 0;
-  if (total_bytes(plan, reference.operands, point.symbols) > most_bytes) return 0;
+  if (total_bytes(plan, reference.operands, point.symbols) > budget.bytes) return 0;
   std::vector<int> symbols;
   plan::list_symbols(reference, symbols);
   for (const plan::BufferId id : reference.operands) {
     for (const Dim& size : plan.buffers[id].shape) size.list_symbols(symbols);
   }
   if (std::ranges::any_of(symbols, [&](int id) { return point.is_stray[id]; })) return 0;
-  return std::max<int64_t>(open.choice.work.evaluate(point.symbols), 0);
+  const int64_t work = open.choice.work.evaluate(point.symbols);
+  const auto is_quick = [&](const lower::Candidate& each) {
+    return each.estimate(point.symbols) <= budget.microseconds;
+  };
+  return work > 0 && std::ranges::any_of(open.choice.candidates, is_quick) ? work : 0;
 }
 
 }  // namespace
@@ -143,10 +151,10 @@ std::vector<const Point*> TuningPoints::of_step(const lower::OpenStep& open) {
   if (!has_extremes_) add_extremes();
   std::map<int64_t, const Point*> by_work;
   for (const Point* optimum : optima()) {
-    if (const int64_t work = work_at(plan_, open, *optimum, kMostBytes)) by_work.emplace(work, optimum);
+    if (const int64_t work = work_at(plan_, open, *optimum, kMost)) by_work.emplace(work, optimum);
   }
   const auto add_if_distinct = [&](const Point& point) {
-    const int64_t work = work_at(plan_, open, point, kEnoughBytes);
+    const int64_t work = work_at(plan_, open, point, kEnough);
     const auto near = by_work.upper_bound(work / 2);
     if (work > 0 && (near == by_work.end() || near->first / 2 >= work)) by_work.emplace(work, &point);
     return work > 0;

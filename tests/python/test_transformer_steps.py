@@ -1,5 +1,7 @@
 """What lies between a transformer's products takes few steps, and near misses keep their answers."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -133,3 +135,15 @@ def test_few_rows(nvrtc, why_no_gpu, monkeypatch, precision, depth, channels):
     for inputs in [] if why_no_gpu else runs:
         limit = {"fp16": 2e-3, "bf16": 2e-2}.get(precision, 0.1)
         assert relative_error(engine.run(inputs)["y"], onnxruntime_outputs(model, inputs)["y"]) < limit
+
+
+@pytest.mark.parametrize("tokens", [None, 2_000_000])
+def test_attention_is_never_timed_at_a_size_that_takes_long(nvrtc, driver, caplog, tokens):
+    caplog.set_level("DEBUG", "trivet")
+    nodes = "t = Transpose (k) p = MatMul (q, t) w = Softmax (p) y = MatMul (w, k)"
+    model = parse(f"(float[n, 8] q, float[m, 8] k) => (y) {{ {nodes} }}")
+    shapes = tokens and {name: [(1, 8), (tokens, 8), (tokens, 8)] for name in "qk"}
+    engine = trivet.compile(model.SerializeToString(), device="cuda", precision="fp16", shapes=shapes)
+    assert any(step.tactic.startswith("attention") for step in engine.steps)
+    timed = [int(size) for size in re.findall(r"Timed .*? keys=(\d+)", caplog.text)]
+    assert timed and max(timed) < 200_000

@@ -292,11 +292,15 @@ TEST_F(Script, ACommandThatIsNotWellFormedIsRefused) {
 class Tuning : public Script {
  protected:
   // The first symbol's value at each point where the step would be timed.
-  Integers sizes_timed(size_t step) {
+  Integers sizes_timed(size_t step, double microseconds_for_each = 0) {
     const auto& call = std::get<LoopCall>(plan_.steps[step].variants[0].action);
     builder::TuningPoints points(plan_, device_->pool());
+    const auto estimate = [&](std::span<const int64_t> symbols) {
+      return microseconds_for_each * static_cast<double>(symbols[0]);
+    };
     Integers sizes;
-    for (const builder::Point* point : points.of_step({step, {.reference = call, .work = call.program.extents[0]}})) {
+    for (const builder::Point* point :
+         points.of_step({step, {{{"only", call, estimate}}, call, call.program.extents[0]}})) {
       sizes.push_back(point->symbols[0]);
     }
     return sizes;
@@ -309,6 +313,8 @@ TEST_F(Tuning, AnAxisOfAnySizeIsTimedWhereTheModelAcceptsItAndNeverHuge) {
   plan_.sizing = {Requirement{mod(n, 64), 0}};
   plan_.profiles = {{{{"x", {{0}, {224}, {kLongestAxis}}}}}};
   EXPECT_THAT(sizes_timed(0), ElementsAre(256, 1 << 23));
+  EXPECT_THAT(sizes_timed(0, 1), ElementsAre(256, 1024));
+  EXPECT_THAT(sizes_timed(0, 1000), ElementsAre());
   EXPECT_THAT(plan_.profiles[0].shapes["x"].opt, ElementsAre(256));
   plan_.sizing.emplace_back(Requirement{int64_t{1} << 30, n, false});
   EXPECT_THAT(sizes_timed(0), ElementsAre());
