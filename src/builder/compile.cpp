@@ -123,14 +123,17 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
     return gpu ? cuda::make_backend({target, graph->symbols, precisions}, device.pool(), own) : cpu::make_backend();
   };
   // Passes may still add symbols, so the back end that they ask is not the one that lowers.
-  const std::unique_ptr<lower::Backend> adviser = make_backend({});
+  std::unique_ptr<lower::Backend> adviser;
+  const auto has_attention_kernel = [&](graph::Value node) {
+    if (!adviser) adviser = make_backend({});
+    return adviser->has_tactic_for_attention(lower::as_attention(node));
+  };
   passes::optimize(*graph,
                    {.precisions = precisions,
                     .rewrites = optimizes,
                     .before_precision = extras.before_precision,
                     .after_precision = [&](const graph::Graph& typed) { layers.check(typed, logger); },
-                    .has_attention_kernel =
-                        [&](graph::Value node) { return adviser->has_tactic_for_attention(lower::as_attention(node)); },
+                    .has_attention_kernel = has_attention_kernel,
                     .after_late_pass = extras.after_late_pass},
                    logger);
 

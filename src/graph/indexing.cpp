@@ -58,6 +58,12 @@ Index broadcast_source(const Shape& operand, std::span<const Dim> index) {
   return source;
 }
 
+Index any_index(Value value) {
+  Index index;
+  for (int axis = 0; axis < value->rank(); ++axis) index.push_back(Dim::variable(axis, value->shape[axis]));
+  return index;
+}
+
 Index view_source(Value view, std::span<const Dim> index) {
   const Shape& from = view->inputs[0]->shape;
   if (view->is<Reshape>()) return reshape_source(from, view->shape, index);

@@ -13,6 +13,9 @@ using Index = std::vector<Dim>;
 // Ops whose every element is one element of their only input, so that they cost nothing but index arithmetic.
 inline bool is_view(Value node) { return node->is<Reshape, Permute, Broadcast, Slice, Window>(); }
 
+// One variable for each axis.
+Index any_index(Value value);
+
 // For a view, the index into its input.
 Index view_source(Value view, std::span<const Dim> index);
 

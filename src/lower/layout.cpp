@@ -24,8 +24,7 @@ Value attention_behind(Value node) {
 
 // The order of the attention's axes in which the view is row-major, if there is one that keeps its rows whole.
 std::optional<std::vector<int>> order_for(Value view, Value attention) {
-  graph::Index index;
-  for (int axis = 0; axis < view->rank(); ++axis) index.push_back(Dim::variable(axis, view->shape[axis]));
+  graph::Index index = any_index(view);
   const Dim position = dot(index, row_major_strides(view->shape));
   for (; view != attention; view = view->inputs[0]) index = view_source(view, index);
   Layout layout = Layout::row_major(attention->rank());

@@ -1,12 +1,11 @@
 #include "lower/regions.h"
 
 #include <algorithm>
-#include <set>
 #include <unordered_set>
 
 #include "base/dtype.h"
-#include "base/flat_map.h"
 #include "graph/build.h"
+#include "graph/readers.h"
 #include "lower/fusion.h"
 #include "lower/loop_emitter.h"
 
@@ -129,20 +128,12 @@ class EpilogueWriter {
 
 class RegionFinder {
  public:
-  explicit RegionFinder(const graph::Graph& graph) : order_(graph.live_nodes()) {
-    for (size_t position = 0; position < order_.size(); ++position) {
-      for (const Value input : order_[position]->inputs) readers_[input].push_back(position);
-    }
-    for (const graph::Output& output : graph.outputs) outputs_.insert(output.value);
-    for (const graph::Scope& scope : graph.scopes) {
-      for (const graph::Check& check : scope.checks) outputs_.insert(check.holds);
-    }
-  }
+  explicit RegionFinder(const graph::Graph& graph) : readers_(graph) {}
 
   std::unordered_map<Value, Region> find(const Backend& backend) {
     std::unordered_map<Value, Region> regions;
     // From the end: where two anchors meet in a sum, the later one takes it, and finds the other's result ready.
-    for (auto anchor = order_.rbegin(); anchor != order_.rend(); ++anchor) {
+    for (auto anchor = readers_.nodes().rbegin(); anchor != readers_.nodes().rend(); ++anchor) {
       (*anchor)->graph->current_origins.clear();
       const graph::InScope own(*(*anchor)->graph, (*anchor)->scope);
       std::optional<Product> product = as_product(*anchor);
@@ -162,24 +153,20 @@ class RegionFinder {
   std::vector<Value> grow(Value anchor) {
     std::vector<Value> nodes{anchor};
     size_t closed = 1;
-    std::set<size_t> waiting;
-    while (!outputs_.contains(nodes.back()) && nodes.size() <= kMostEpilogueNodes) {
-      const std::vector<size_t>& readers = readers_[nodes.back()];
-      waiting.insert(readers.begin(), readers.end());
-      const Value next = order_[*waiting.begin()];
-      waiting.erase(waiting.begin());
+    graph::Readers::Walk walk(readers_);
+    while (!readers_.is_kept(nodes.back()) && nodes.size() <= kMostEpilogueNodes) {
+      const Value next = walk.after(nodes.back());
       if (!fits_epilogue(next) || next->shape != anchor->shape || next->scope != anchor->scope || taken_.contains(next))
         break;
       nodes.push_back(next);
-      if (waiting.empty() && can_end_epilogue(next, anchor)) closed = nodes.size();
+      if (walk.is_closed() && can_end_epilogue(next, anchor)) closed = nodes.size();
     }
     nodes.resize(closed);
     return nodes;
   }
 
-  std::vector<Value> order_;
-  FlatMap<Value, std::vector<size_t>> readers_;
-  std::unordered_set<Value> outputs_, taken_;
+  graph::Readers readers_;
+  std::unordered_set<Value> taken_;
 };
 
 }  // namespace

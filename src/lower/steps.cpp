@@ -7,6 +7,7 @@
 #include "graph/plugin.h"
 #include "lower/loop_emitter.h"
 #include "lower/work.h"
+#include "shape/optimum.h"
 
 namespace trivet::lower {
 namespace {
@@ -43,19 +44,6 @@ View with_plain_strides(View view, int alignment) {
         round_up(view.strides[axis + 1] * view.shape[axis + 1], std::max(1, alignment / size_of(view.type)));
   }
   return view;
-}
-
-// One variable for each axis.
-graph::Index any_index(Value value) {
-  graph::Index index;
-  for (int axis = 0; axis < value->rank(); ++axis) index.push_back(Dim::variable(axis, value->shape[axis]));
-  return index;
-}
-
-std::vector<int64_t> optimum_of(std::span<const Symbol> symbols) {
-  std::vector<int64_t> optimum(symbols.size());
-  std::ranges::transform(symbols, optimum.begin(), &Symbol::opt);
-  return optimum;
 }
 
 BufferKind kind_for_steps(Value value) { return value->constant ? BufferKind::Packed : BufferKind::Activation; }

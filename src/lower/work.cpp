@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "loop/row_reductions.h"
+#include "shape/optimum.h"
 
 namespace trivet::lower {
 namespace {
@@ -21,8 +22,7 @@ bool is_arithmetic(const loop::Node& node) {
 // A tensor costs the fewer of its elements and the step's accesses to them.
 void add_bytes(plan::Work& work, const Shape& tensor, const plan::Count& accesses, DType type,
                std::span<const Symbol> symbols) {
-  std::vector<int64_t> optimum(symbols.size());
-  std::ranges::transform(symbols, optimum.begin(), &Symbol::opt);
+  const std::vector<int64_t> optimum = optimum_of(symbols);
   plan::Count elements{tensor};
   try {
     if (plan::total(accesses, optimum) < plan::total(elements, optimum)) elements = accesses;

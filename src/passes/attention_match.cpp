@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <limits>
-#include <set>
-#include <unordered_set>
 
 #include "base/dtype.h"
-#include "base/flat_map.h"
 #include "graph/assume.h"
+#include "graph/readers.h"
 #include "passes/attention_operands.h"
 #include "passes/biased_product.h"
 
@@ -121,19 +119,11 @@ class WeightsMatcher {
 
 class Finder {
  public:
-  explicit Finder(const graph::Graph& graph) : order_(graph.live_nodes()) {
-    for (size_t position = 0; position < order_.size(); ++position) {
-      for (const Value input : order_[position]->inputs) readers_[input].push_back(position);
-    }
-    for (const graph::Output& output : graph.outputs) outputs_.insert(output.value);
-    for (const graph::Scope& scope : graph.scopes) {
-      for (const graph::Check& check : scope.checks) outputs_.insert(check.holds);
-    }
-  }
+  explicit Finder(const graph::Graph& graph) : readers_(graph) {}
 
   std::unordered_map<Value, AttentionMatch> find() {
     std::unordered_map<Value, AttentionMatch> matches;
-    for (const Value first : order_) {
+    for (const Value first : readers_.nodes()) {
       if (!is_float_product(first)) continue;
       AttentionMatch match{.nodes = up_to_next_product(first)};
       if (match.nodes.empty()) continue;
@@ -152,15 +142,12 @@ class Finder {
   // All that depends on the product, if a softmax is among it and it all ends in one other product.
   std::vector<Value> up_to_next_product(Value first) {
     std::vector<Value> nodes{first};
-    std::set<size_t> waiting;
+    graph::Readers::Walk walk(readers_);
     bool has_softmax = false;
-    while (!outputs_.contains(nodes.back()) && nodes.size() < kMostNodes) {
-      const std::vector<size_t>& readers = readers_[nodes.back()];
-      waiting.insert(readers.begin(), readers.end());
-      const Value next = nodes.emplace_back(order_[*waiting.begin()]);
-      waiting.erase(waiting.begin());
+    while (!readers_.is_kept(nodes.back()) && nodes.size() < kMostNodes) {
+      const Value next = nodes.emplace_back(walk.after(nodes.back()));
       if (next->scope != first->scope || next->rank() > kMostRank) break;
-      if (next->is<graph::MatMul>() && waiting.empty() && has_softmax) return nodes;
+      if (next->is<graph::MatMul>() && walk.is_closed() && has_softmax) return nodes;
       has_softmax |= next->is<graph::Softmax>();
       if (!next->is<graph::Map, graph::Reshape, graph::Permute, graph::Broadcast, graph::Slice, graph::Reduce,
                     graph::Softmax>()) {
@@ -172,16 +159,13 @@ class Finder {
 
   // Such a cast stands for sums that are never rounded.
   Value widening_of(Value product) {
-    const std::vector<size_t>& readers = readers_[product];
-    if (outputs_.contains(product) || readers.size() != 1) return nullptr;
-    const Value reader = order_[readers.front()];
+    const Value reader = readers_.only_reader(product);
+    if (reader == nullptr) return nullptr;
     return is_function(reader, Op::Cast) && reader->type == DType::Float32 && reader->scope == product->scope ? reader
                                                                                                               : nullptr;
   }
 
-  std::vector<Value> order_;
-  FlatMap<Value, std::vector<size_t>> readers_;
-  std::unordered_set<Value> outputs_;
+  graph::Readers readers_;
 };
 
 }  // namespace

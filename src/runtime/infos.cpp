@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "plan/commands.h"
+#include "shape/optimum.h"
 
 namespace trivet::runtime {
 namespace {
@@ -57,8 +58,7 @@ std::vector<TensorInfo> infos_of(const plan::Plan& plan, std::span<const plan::B
 }
 
 std::vector<const plan::Variant*> likely_variants(const plan::Plan& plan) {
-  std::vector<int64_t> guesses;
-  for (const Symbol& symbol : plan.symbols) guesses.push_back(symbol.opt);
+  const std::vector<int64_t> guesses = optimum_of(plan.symbols);
   std::vector<const plan::Variant*> variants;
   for (const plan::Step& step : plan.steps) variants.push_back(&likely_variant(step, guesses));
   return variants;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "plan/commands.h"
 #include "runtime/arena.h"
+#include "shape/optimum.h"
 
 namespace trivet::runtime {
 namespace {
@@ -114,8 +115,7 @@ size_t guess_bytes(const plan::Buffer& buffer, std::span<const int64_t> guesses)
 // Each buffer takes the free slot that is nearest to its likely size, since a slot ends up as large as its largest.
 void assign_slots(const plan::Plan& plan, std::vector<BufferId> buffers, std::span<const Span> spans,
                   ScriptLayout& layout) {
-  std::vector<int64_t> guesses;
-  for (const Symbol& symbol : plan.symbols) guesses.push_back(symbol.opt);
+  const std::vector<int64_t> guesses = optimum_of(plan.symbols);
   std::ranges::stable_sort(buffers, {}, [&](BufferId id) { return spans[id].first; });
 
   std::vector<size_t> slot_bytes;

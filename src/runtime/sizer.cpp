@@ -4,12 +4,11 @@
 #include "base/error.h"
 #include "loop/interpreter.h"
 #include "runtime/arena.h"
+#include "shape/optimum.h"
 
 namespace trivet::runtime {
 
-Sizer::Sizer(const plan::Plan& plan, ThreadPool& pool) : plan_(plan), pool_(pool) {
-  for (const Symbol& symbol : plan.symbols) symbols_.push_back(symbol.opt);
-}
+Sizer::Sizer(const plan::Plan& plan, ThreadPool& pool) : plan_(plan), pool_(pool), symbols_(optimum_of(plan.symbols)) {}
 
 void Sizer::set_symbols(int first, std::span<const std::byte> elements) {
   for (int64_t i = 0; i < std::ssize(elements) / size_of(DType::Int64); ++i) {

@@ -7,14 +7,13 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "builder/guard/output_error.h"
+#include "builder/tensor_elements.h"
 #include "runtime/context.h"
 
 namespace trivet::builder {
 namespace {
 
 using plan::BufferId;
-
-int64_t length_of(const Tensor& tensor) { return std::ssize(tensor.data) / size_of(tensor.type); }
 
 Dims index_of(int64_t position, const Dims& shape) {
   Dims index(shape.size());

@@ -8,6 +8,7 @@
 #include "builder/checking/comparison.h"
 #include "builder/checking/network_parts.h"
 #include "builder/layer_types.h"
+#include "builder/tensor_elements.h"
 #include "onnx/export.h"
 
 namespace trivet::builder {
@@ -15,16 +16,6 @@ namespace {
 
 // Each is a build.
 constexpr int kMostShrinkingTrials = 40;
-
-Tensor converted(const Tensor& tensor, DType type) {
-  if (tensor.type == type) return tensor;
-  const int64_t length = std::ssize(tensor.data) / size_of(tensor.type);
-  Tensor result{{.type = type, .shape = tensor.shape}, std::vector<std::byte>(length * size_of(type))};
-  for (int64_t i = 0; i < length; ++i) {
-    write_real(type, result.data.data(), i, read_real(tensor.type, tensor.data.data(), i));
-  }
-  return result;
-}
 
 class Search {
  public:

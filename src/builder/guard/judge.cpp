@@ -9,6 +9,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "builder/tensor_elements.h"
 
 namespace trivet::builder {
 namespace {
@@ -44,7 +45,7 @@ class Inputs {
   Inputs(std::span<const Tensor> sample, const runtime::Engine& engine) {
     for (const Tensor& tensor : sample) {
       const DType type = engine.inputs()[engine.input_index(tensor.name)].type;
-      const Tensor& held = type == tensor.type ? tensor : convert(tensor, type);
+      const Tensor& held = type == tensor.type ? tensor : converted_.emplace_back(converted(tensor, type));
       tensors.push_back(&held);
       views.push_back({held.name, held.type, held.shape, held.data.data()});
     }
@@ -54,15 +55,6 @@ class Inputs {
   std::vector<TensorView> views;
 
  private:
-  const Tensor& convert(const Tensor& tensor, DType type) {
-    const auto length = static_cast<int64_t>(tensor.data.size()) / size_of(tensor.type);
-    Tensor result{{tensor.name, type, tensor.shape}, std::vector<std::byte>(length * size_of(type))};
-    for (int64_t i = 0; i < length; ++i) {
-      write_real(type, result.data.data(), i, read_real(tensor.type, tensor.data.data(), i));
-    }
-    return converted_.emplace_back(std::move(result));
-  }
-
   std::deque<Tensor> converted_;
 };
 

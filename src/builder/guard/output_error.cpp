@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/dtype.h"
+#include "builder/tensor_elements.h"
 
 namespace trivet::builder {
 namespace {
@@ -18,8 +19,6 @@ constexpr double kLeastMargin = 1.1;
 
 // Classes, positions and flags are right or wrong. Narrower integers are usually levels, such as an image's.
 bool is_discrete(DType type) { return type == DType::Bool || (!is_float(type) && size_of(type) >= 4); }
-
-int64_t length_of(const Tensor& tensor) { return static_cast<int64_t>(tensor.data.size()) / size_of(tensor.type); }
 
 double element(const Tensor& tensor, int64_t index) { return read_real(tensor.type, tensor.data.data(), index); }
 

@@ -10,6 +10,7 @@
 #include "cpu/runtime/irregular.h"
 #include "cpu/tactics/filters.h"
 #include "graph/build.h"
+#include "shape/optimum.h"
 
 namespace trivet::cpu {
 namespace {
@@ -40,8 +41,7 @@ double estimate(Kernel kernel, const Product& product) {
   constexpr double kWeightCost = 14;     // To read one from main memory
   constexpr double kTransformCost = 24;  // For each channel of each position of a patch
 
-  std::vector<int64_t> symbols;
-  for (const Symbol& symbol : product.terms[0].image->graph->symbols) symbols.push_back(symbol.opt);
+  const std::vector<int64_t> symbols = optimum_of(product.terms[0].image->graph->symbols);
   const auto size = [&](const Dim& dim) { return static_cast<double>(dim.evaluate(symbols)); };
   const double inputs = size(product.terms[0].filter->shape[3]);
   const double outputs = size(round_up(product.shape[3], kPanel));

@@ -10,6 +10,7 @@
 #include "graph/known_values.h"
 #include "graph/plugin.h"
 #include "plan/check.h"
+#include "shape/optimum.h"
 #include "tensorrt/conversions.h"
 
 namespace trivet::tensorrt {
@@ -36,8 +37,7 @@ struct Ports {
 
   // An axis with no range ends at INT32_MAX.
   Connections described(const graph::Graph& graph) const {
-    Dims optimum;
-    for (const Symbol& symbol : graph.symbols) optimum.push_back(symbol.opt);
+    const Dims optimum = optimum_of(graph.symbols);
     Connections tensors{.inputs = inputs};
     for (const Port& port : all) {
       Dims sizes, least, likely, most;
