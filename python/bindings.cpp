@@ -15,12 +15,12 @@
 #include <utility>
 
 #include "conversions.h"
+#include "output_bytes.h"
+#include "pool.h"
 #include "trivet/trivet.h"
 
 namespace trivet {
 namespace {
-
-using OutputBytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
 
 nb::bytes to_python(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
@@ -74,22 +74,11 @@ Device open_device_for(const nb::bytes& file, const nb::bytes& name, int cpu_thr
   return checked([&, path = from_python(file)] { return Engine::open_device_for(path, options); });
 }
 
-std::vector<std::pair<OutputBytes, Dims>> run(Context& context,
-                                              const std::vector<std::tuple<TensorInfo, Dims, InputBytes>>& inputs) {
+Outputs run(Context& context, const std::vector<std::tuple<TensorInfo, Dims, InputBytes>>& inputs) {
   std::vector<TensorView> views;
   views.reserve(inputs.size());
   for (const auto& [info, shape, bytes] : inputs) views.push_back({info.name, info.type, shape, bytes.data()});
-
-  std::vector<std::pair<OutputBytes, Dims>> outputs;
-  for (Tensor& tensor : checked([&] { return context.run(views); })) {
-    using Storage = std::vector<std::byte>;
-    auto owned = std::make_unique<Storage>(std::move(tensor.data));
-    owned->reserve(1);  // An empty array needs an address too.
-    Storage& storage = *owned;
-    const nb::capsule owner(owned.release(), [](void* pointer) noexcept { delete static_cast<Storage*>(pointer); });
-    outputs.emplace_back(OutputBytes(storage.data(), {storage.size()}, owner), tensor.shape);
-  }
-  return outputs;
+  return to_arrays(checked([&] { return context.run(views); }));
 }
 
 void* to_pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
@@ -274,6 +263,7 @@ void bind(nb::module_& module) {
   bind_context(module);
   bind_inspection(module);
   bind_refitter(module);
+  bind_pool(module);
   bind_building(module);
   tensorrt::bind(module);
   module.def("load", load_engine).def("open_device_for", open_device_for);

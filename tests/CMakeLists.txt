@@ -26,6 +26,11 @@ add_executable(count_allocations safe/count_allocations.cpp)
 target_link_libraries(count_allocations PRIVATE trivet_runtime_shared)
 set_target_properties(count_allocations PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+# And those of the pool this.
+add_executable(pool_stress pool/stress.cpp)
+target_link_libraries(pool_stress PRIVATE trivet_runtime_shared)
+set_target_properties(pool_stress PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
 find_path(CUDA_HEADER_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include)
 if(CUDA_HEADER_DIR)
   set_source_files_properties(unit/cuda_driver_test.cpp PROPERTIES COMPILE_OPTIONS "-idirafter;${CUDA_HEADER_DIR}")

@@ -17,6 +17,7 @@ from trivet._inspect import inspect
 from trivet._model import Model, Step, TensorInfo, default_device, load
 from trivet._native import version as trivet_version
 from trivet._plugin_library import load_plugin_library
+from trivet._pool import Future, Pool, PoolStatistics, QueueFull
 from trivet._refitter import ModelRefitter, WeightInfo
 from trivet._timing_cache import TimingCache
 
@@ -27,8 +28,12 @@ if TYPE_CHECKING:
 __all__ = [
     "Calibrator",
     "Error",
+    "Future",
     "Model",
     "ModelRefitter",
+    "Pool",
+    "PoolStatistics",
+    "QueueFull",
     "Step",
     "TensorInfo",
     "TimingCache",

@@ -12,11 +12,13 @@
 #include "builder/tuner.h"
 #include "cpu/tactics/cpu_backend.h"
 #include "cuda/tactics/cuda_backend.h"
+#include "graph/independent_rows.h"
 #include "lower/host_calls.h"
 #include "network/expand.h"
 #include "network/input_shapes.h"
 #include "passes/passes.h"
 #include "plan/check.h"
+#include "plan/rows.h"
 #include "runtime/recipes.h"
 
 namespace trivet::builder {
@@ -115,6 +117,7 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   LayerTypes layers(network, options);
   layers.round_outputs(*graph);
   Annotations annotations = apply_formats(network, options, *graph, profiles);
+  if (graph::has_independent_rows(*graph)) annotations.emplace(plan::kIndependentRowsKey, "");
   // A stripped engine is not for these values, which may be mere stand-ins.
   if (!options.strip_weights) try_checks_of_constants(*graph);
   report_precision(target, options, logger);

@@ -219,7 +219,7 @@ void Context::fetch_shape_tensors(StreamHandle stream) {
   }
 }
 
-void Context::enqueue(StreamHandle stream) {
+void Context::enqueue(StreamHandle stream, bool checks_data) {
   engine_->require_weights();
   fetch_shape_tensors(stream);
   settle_shapes();
@@ -233,7 +233,7 @@ void Context::enqueue(StreamHandle stream) {
     if (!memory && bytes > 0) fail("the allocator of output \"{}\" did not give {} bytes", output.info->name, bytes);
     return memory;
   };
-  launch(find_target, /*on_host=*/false, stream);
+  launch(find_target, /*on_host=*/false, checks_data, stream);
 }
 
 // Staging also gives an empty tensor an address that is not null.
@@ -269,7 +269,7 @@ void Context::place_inputs(bool on_host, StreamHandle stream) {
   }
 }
 
-void Context::launch(const FindTarget& find_target, bool on_host, StreamHandle stream) {
+void Context::launch(const FindTarget& find_target, bool on_host, bool checks_data, StreamHandle stream) {
   Device& device = engine_->device();
   const bool cpu = device.target().kind == DeviceKind::Cpu;
   for (Output& output : outputs_) {
@@ -283,33 +283,19 @@ void Context::launch(const FindTarget& find_target, bool on_host, StreamHandle s
   };
   place_inputs(on_host, stream);
   // By reference, so that the std::function allocates nothing.
-  executor_.run(shapes_.sizer(), std::cref(place_output), /*checks_data=*/cpu || on_host, stream);
+  executor_.run(shapes_.sizer(), std::cref(place_output), cpu || checks_data, stream);
   for (const Output& output : outputs_) {
     if (output.written != output.target) device.copy(output.target, output.written, output.bytes, stream);
   }
 }
 
 void Context::take_inputs(std::span<const TensorView> inputs) {
-  std::vector<bool> given(inputs_.size());
-  for (const TensorView& input : inputs) {
-    const size_t index = engine_->input_index(input.name);
-    if (given[index]) fail("input \"{}\" is given twice", input.name);
-    given[index] = true;
-    Input& port = inputs_[index];
-    if (input.type != port.info->type) {
-      fail("input \"{}\" is {}, but the engine takes {}", input.name, name_of(input.type), name_of(port.info->type));
-    }
-    shapes_.set_shape(index, input.shape);
-    if (!input.data && std::ranges::count(input.shape, 0) == 0) fail("input \"{}\" has no data", input.name);
+  // Even if they are refused, some of the values may have been taken.
+  for (Input& port : inputs_) port.values_are_staged = false;
+  const std::vector<const TensorView*> ordered = shapes_.set_all(inputs);
+  for (size_t index = 0; index < ordered.size(); ++index) {
     // Steps only read inputs.
-    port.target = static_cast<std::byte*>(const_cast<void*>(input.data));
-    if (port.info->is_shape_tensor)
-      take_values(index, {port.target, bytes_at(engine_->plan().buffers[port.buffer], {})});
-  }
-  for (size_t index = 0; index < given.size(); ++index) {
-    if (!given[index]) {
-      fail("input \"{}\" is missing. The inputs are: {}.", inputs_[index].info->name, quoted_names(engine_->inputs()));
-    }
+    inputs_[index].target = static_cast<std::byte*>(const_cast<void*>(ordered[index]->data));
   }
 }
 
@@ -327,7 +313,7 @@ std::vector<Tensor> Context::run(std::span<const TensorView> inputs) {
   Device& device = engine_->device();
   if (!stream_) stream_ = device.create_stream();
   try {
-    launch(find_target, /*on_host=*/true, stream_.get());
+    launch(find_target, /*on_host=*/true, /*checks_data=*/true, stream_.get());
   } catch (...) {
     device.synchronize(stream_.get());  // Copies of the caller's memory may be under way.
     throw;

@@ -26,7 +26,8 @@ class Context {
   Dims shape(std::string_view name);
   void set_address(std::string_view name, void* address);
   void set_output_allocator(std::string_view name, OutputAllocator allocator);
-  void enqueue(StreamHandle stream);
+  // Checks of data wait for the device, so a GPU skips them unless it is asked.
+  void enqueue(StreamHandle stream, bool checks_data = false);
   size_t activation_bytes();
   Executor& executor() { return executor_; }
 
@@ -82,7 +83,7 @@ class Context {
   std::byte* stage_values(size_t index, StreamHandle stream);
   void place_inputs(bool on_host, StreamHandle stream);
   // With `on_host` the targets are host memory, and the caller will wait.
-  void launch(const FindTarget& find_target, bool on_host, StreamHandle stream);
+  void launch(const FindTarget& find_target, bool on_host, bool checks_data, StreamHandle stream);
 
   std::shared_ptr<const Engine> engine_;
   InputShapes shapes_;

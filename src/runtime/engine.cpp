@@ -75,7 +75,14 @@ void Engine::require_weights() const {
       "--onnx=MODEL --saveEngine=OUT`, or call refit() on the engine.");
 }
 
+std::shared_lock<std::shared_mutex> Engine::hold_weights() const {
+  const std::lock_guard turn(turnstile_);
+  return std::shared_lock(weights_mutex_);
+}
+
 void Engine::replace_weights(WeightUpdate update) {
+  const std::lock_guard turn(turnstile_);
+  const std::lock_guard alone(weights_mutex_);
   const auto exchange_data = [&] {
     for (auto& [id, data] : update.data) std::swap(plan_.buffers[id].data, data);
     std::swap(plan_.weight_checksums, update.checksums);

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
+#include <shared_mutex>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -47,7 +49,9 @@ class Engine {
   // Changes whenever weight_addresses() may have.
   uint64_t weights_version() const { return weights_version_; }
 
-  // Uploads only the buffers that change. No context may be running.
+  // The weights stay as they are while any thread holds this. It waits for a replacement that has asked before it.
+  [[nodiscard]] std::shared_lock<std::shared_mutex> hold_weights() const;
+  // Uploads only the buffers that change. No context may be running, unless it holds the weights.
   void replace_weights(WeightUpdate update);
 
  private:
@@ -65,6 +69,8 @@ class Engine {
   Memory weight_memory_;  // Null while the CPU reads the plan's own data.
   std::vector<std::byte*> weight_addresses_;
   uint64_t weights_version_ = 0;
+  mutable std::shared_mutex weights_mutex_;
+  mutable std::mutex turnstile_;  // Without it, runs that overlap would keep a replacement out for ever.
 };
 
 // Such as `"image", "mask"`, for messages.

@@ -138,7 +138,7 @@ Executor::Prepared& Executor::prepared(size_t command, std::span<const int64_t> 
     recent.splice(recent.begin(), recent, known);
   } else {
     recent.push_front(prepare(segment, symbols));
-    if (recent.size() > kMostPrepared) recent.pop_back();
+    if (recent.size() > most_prepared_) recent.pop_back();
   }
   return recent.front();
 }

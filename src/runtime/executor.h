@@ -20,7 +20,7 @@ namespace trivet::runtime {
 // and memory may then grow. Otherwise nothing is allocated, and only reading from the device waits.
 class Executor {
  public:
-  // How many choices of its sizes each segment keeps prepared.
+  // How many choices of its sizes each segment keeps prepared, unless it is told otherwise.
   static constexpr size_t kMostPrepared = 16;
 
   // Called once in a run for each output, by its position, when its symbols have their values. Returns where steps are
@@ -42,6 +42,7 @@ class Executor {
 
   // What a plain script needs at these symbols. For any other, what its runs so far have needed.
   size_t activation_bytes(std::span<const int64_t> symbols);
+  void keep_prepared(size_t count) { most_prepared_ = count; }
   void lend_arena(std::span<std::byte> memory);
 
   void time_steps(bool on);
@@ -85,6 +86,7 @@ class Executor {
   bool times_this_run_ = false;
   std::vector<WorkDone> work_;  // By step, in the last run that was timed
   StepWatcher watcher_;
+  size_t most_prepared_ = kMostPrepared;
   std::vector<Scratch> slots_;
   std::vector<std::list<Prepared>> recent_;  // By command, the latest first
   std::vector<std::byte*> addresses_;        // By BufferId

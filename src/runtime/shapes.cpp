@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "runtime/arena.h"
 
 namespace trivet::runtime {
 namespace {
@@ -97,6 +98,29 @@ bool InputShapes::set_values(size_t input, std::span<const std::byte> values) {
   values_[input] = memory;
   settled_ = false;
   return true;
+}
+
+std::vector<const TensorView*> InputShapes::set_all(std::span<const TensorView> inputs) {
+  std::vector<const TensorView*> ordered(shapes_.size());
+  for (const TensorView& input : inputs) {
+    const size_t index = engine_.input_index(input.name);
+    if (ordered[index] != nullptr) fail("input \"{}\" is given twice", input.name);
+    ordered[index] = &input;
+    const TensorInfo& info = engine_.inputs()[index];
+    if (input.type != info.type) {
+      fail("input \"{}\" is {}, but the engine takes {}", input.name, name_of(input.type), name_of(info.type));
+    }
+    set_shape(index, input.shape);
+    if (!input.data && std::ranges::count(input.shape, 0) == 0) fail("input \"{}\" has no data", input.name);
+    if (info.is_shape_tensor) {
+      set_values(index, {static_cast<const std::byte*>(input.data), bytes_at(buffer_of(engine_, index), {})});
+    }
+  }
+  for (size_t index = 0; index < ordered.size(); ++index) {
+    if (ordered[index] != nullptr) continue;
+    fail("input \"{}\" is missing. The inputs are: {}.", engine_.inputs()[index].name, quoted_names(engine_.inputs()));
+  }
+  return ordered;
 }
 
 void InputShapes::bind_symbols() {

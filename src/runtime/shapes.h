@@ -21,6 +21,9 @@ class InputShapes {
   // Of a shape tensor. Returns whether they have changed.
   bool set_values(size_t input, std::span<const std::byte> values);
   std::span<const std::byte> values(size_t input) const { return values_[input]; }
+  // Every input's shape, and the shape tensors' values, from host memory. Returns the inputs in the engine's order. If
+  // it throws, it may have taken some of them.
+  std::vector<const TensorView*> set_all(std::span<const TensorView> inputs);
 
   bool is_settled() const { return settled_; }
   // Binds the inputs' symbols and runs the plan's sizing. Throws if something is missing, if inputs disagree or fit no
