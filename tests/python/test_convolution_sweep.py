@@ -299,6 +299,23 @@ def test_functions_after_a_product_keep_their_digits(device, function, meaning):
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-15)
 
 
+@pytest.mark.parametrize(
+    "nodes", ["y = Gelu(s)", "d = Div(s, root) e = Erf(d) r = Add(e, one) h = Mul(s, half) y = Mul(h, r)"]
+)
+def test_gelu_after_a_product(device, nodes):
+    x = np.float32(np.float16(np.geomspace(1e-4, 200, 1024))).reshape(-1, 1) * np.float32([1, -1, 2**-20, 2**20] * 8)
+    x[0], x[1] = 0, np.nan
+    constants = "".join(
+        f"{name} = Constant<value_float = {value}>() "
+        for name, value in [("root", 2**0.5), ("one", 1.0), ("half", 0.5)]
+    )
+    graph = f"(float[1024, 32] x) => (float[1024, 32] y) {{ s = MatMul(x, w) {constants} {nodes} }}"
+    got = Target(device, "tf32").compile(parse(graph, opset=20, w=np.eye(32, dtype=np.float32))).run({"x": x})["y"]
+    expected = x * np.vectorize(math.erfc)(-np.float64(x) / math.sqrt(2)) / 2
+    assert np.isnan(got[1]).all()
+    assert (np.abs(got - expected)[2:] <= 1e-6 * np.abs(x[2:])).all()
+
+
 def test_gemm_with_any_number_of_rows(target):
     b, c = filter_of(77, 300), normal(77)
     nodes = "y = Gemm<transA = 1, transB = 1, alpha = 0.5, beta = 2.0>(a, b, c)"

@@ -2,6 +2,8 @@
 // a share of its result or, for erf, of 1; and erf is within 1e-4 of its result.
 #pragma once
 
+#include "machine.cuh"
+
 // Results below 2^-126 are 0.
 __forceinline__ float flushed_power_of_two(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -13,11 +15,24 @@ __forceinline__ float quick_quotient(float a, float b) {
   return a;
 }
 
-// The polynomial is a minimax fit of -log2(erfc(x)) / x up to 4.2, and keeps rising after that.
+// -log2(erfc(slope * x)) / x. The polynomial is a minimax fit up to an argument of 4.2, and keeps rising after that.
+__forceinline__ float erfc_rate(float x, float slope) {
+  const float square = slope * slope, fourth = square * square;
+  float rate = 0.00295464884f * fourth * slope;
+  rate = rate * x - 0.0296361059f * fourth;
+  rate = rate * x + 0.148734541f * square * slope;
+  rate = rate * x + 0.918468455f * square;
+  return rate * x + 1.62789694f * slope;
+}
+
 __forceinline__ float quick_erf(float x) {
   const float size = fabsf(x);
-  const float rate =
-      (((0.00295464884f * size - 0.0296361059f) * size + 0.148734541f) * size + 0.918468455f) * size + 1.62789694f;
-  const float far = copysignf(1 - flushed_power_of_two(-size * rate), x);
+  const float far = copysignf(1 - flushed_power_of_two(-size * erfc_rate(size, 1)), x);
   return size < 1.f / 128 ? x * 1.12837917f : far;
+}
+
+// x * (1 + erf(slope * x)) / 2 in half the instructions, for a slope near 1 that the compiler knows.
+__forceinline__ float quick_gelu(float x, float slope) {
+  const float size = fminf(fabsf(x), 64);  // So that infinity gives no NaN
+  return maximum(x, 0.f) - size * flushed_power_of_two(-size * erfc_rate(size, slope) - 1);
 }

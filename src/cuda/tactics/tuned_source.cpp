@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/text.h"
 #include "cuda/tactics/scalar_source.h"
+#include "loop/gelu_match.h"
 
 namespace trivet::cuda {
 namespace {
@@ -99,6 +100,9 @@ std::string scalar_statements(const loop::Program& program, const std::function<
     const auto expression = [&] {
       if (node.op == loop::Op::Load) return load(node);
       if (node.op == loop::Op::Erf && node.type == DType::Float32) return formatted("quick_erf({})", args[0]);
+      if (const std::optional<loop::Gelu> gelu = match_gelu(program, static_cast<loop::ValueId>(id))) {
+        return formatted("float({}) * quick_gelu(v{}, {})", gelu->scale, gelu->argument, gelu->slope);
+      }
       if (is_loose[id]) return formatted("quick_quotient({})", join(args, ", "));
       return scalar_expression(node, argument_type, args);
     };
