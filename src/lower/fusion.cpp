@@ -54,6 +54,15 @@ bool widens_product(Value value) {
          size_of(value->inputs[0]->type) < size_of(value->type);
 }
 
+// It is cheaper to read the narrow floats again.
+bool widens_view(Value value) {
+  const auto* map = value->as<graph::Map>();
+  if (map == nullptr || map->function != loop::Op::Cast) return false;
+  const Value source = value->inputs[0];
+  return source->is<graph::Permute>() && is_float(source->type) && is_float(value->type) &&
+         size_of(source->type) < size_of(value->type);
+}
+
 bool reduces_row(Value value, const Demand& demand) {
   const auto* reduce = value->as<graph::Reduce>();
   return reduce != nullptr && demand.row_axis && reduce->axes == std::vector{*demand.row_axis} &&
@@ -84,7 +93,7 @@ bool must_store(Value value, const Demand& demand, KernelSize& kernel) {
   if (demand.depth > kMostDepth || kernel.nodes > kMostNodes) return true;
   if (demand.regroupings >= kMostRegroupings && regroups(value)) return true;
   if (is_view(value) || value->is<graph::Pad>()) return false;
-  if (!demand.apart && !demand.multiplied && is_widened_level(value)) return false;
+  if (!demand.apart && !demand.multiplied && (is_widened_level(value) || widens_view(value))) return false;
   if (demand.repeated || demand.apart) return true;
   if (demand.indexing < 0 && reduces_row(value, demand)) return ++kernel.row_reductions > kMostRowReductions;
   return demand.nested && (reduces(value) || widens_product(value) || value->is<graph::Concat>());

@@ -119,15 +119,10 @@ Standardized standardize_about_zero(Value x, const std::vector<int>& axes, float
   return {multiply(promote(x), factor), broadcast(scalar_like(x, 0), variance->shape), variance, factor};
 }
 
-// Each channel is summed first, so that `x` keeps its axes and may stay channels-last.
+// As exporters write it, so that passes::ungroup_channels has one form to find.
 Value standardize_groups(Value x, int64_t groups, float epsilon) {
-  const auto group_means = [&](Value terms) {
-    const Value by_channel = mean(terms, axis_range(2, x->rank()));
-    const Shape grouped = {x->shape[0], groups, floor_div(x->shape[1], groups)};
-    return reshape(broadcast(mean(reshape(by_channel, grouped), {2}), grouped), by_channel->shape);
-  };
-  const Value centered = subtract(promote(x), group_means(promote(x)));
-  return multiply(centered, inverse_deviation(group_means(power(centered, 2)), epsilon));
+  const Dim members = floor_div(x->shape[1], groups) * element_count(std::span(x->shape).subspan(2));
+  return reshape(standardize(reshape(x, {x->shape[0], groups, members}), {2}, epsilon).x, x->shape);
 }
 
 // One product and one sum with constants, which is the form that folds into a convolution.

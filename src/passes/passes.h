@@ -18,6 +18,11 @@ void unflatten_products(graph::Graph& graph);
 // and the results are few.
 void split_long_reductions(graph::Graph& graph);
 
+// GroupNorm and InstanceNorm flatten an image's groups of channels, which would make it leave its channels-last layout.
+// This has them work on the image itself, and sum each line of pixels first. With `also_pools`, so does a global pool
+// of a large image.
+void ungroup_channels(graph::Graph& graph, bool also_pools);
+
 // Each element of a Concat tests every part, and each part is a kernel argument, so a wide one becomes a tree.
 void split_wide_concats(graph::Graph& graph);
 
@@ -43,6 +48,7 @@ void decompose_softmax(graph::Graph& graph);
 struct Options {
   Precisions precisions;
   bool rewrites = true;  // If not, only the passes that the precision and lowering need
+  bool has_many_threads = false;
   // Called just before the passes of passes/precision.h. It may change the graph's outputs.
   std::function<void(graph::Graph&)> before_precision;
   bool stops_before_precision = false;
