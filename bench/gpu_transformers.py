@@ -24,6 +24,7 @@ from conformance.export import Flattened, Subject, Tensors, export
 PEERS = ["stock", "lean"]
 TOLERANCES = {"fp16": 1e-2, "fp8": 2e-1}
 FP8_CASE = "bert-32x128"
+WITH_LIBRARY = "with_cublas_lt.txt"
 CORNERS = [(1, 16), (1, 512), (32, 16), (32, 512)]
 
 
@@ -39,8 +40,9 @@ def exact_outputs(subject: Subject, inputs: Tensors) -> list[torch.Tensor]:
     return subject.call(subject.model.cuda(), {name: tensor.cuda() for name, tensor in inputs.items()})
 
 
-def build(file: Path, inputs: Tensors, precision: str) -> trivet.Model:
-    options: dict[str, Any] = {"shapes": {name: tuple(tensor.shape) for name, tensor in inputs.items()}}
+def build(file: Path, inputs: Tensors, precision: str, cublas_lt: bool = False) -> trivet.Model:
+    shapes = {name: tuple(tensor.shape) for name, tensor in inputs.items()}
+    options: dict[str, Any] = {"shapes": shapes, "cublas_lt": cublas_lt}
     if precision == "fp8":
         options["calibration"] = [{name: tensor.numpy() for name, tensor in inputs.items()}]
     if any(name.startswith("past") for name in inputs):
@@ -73,7 +75,14 @@ def trivet_task(case: str, precision: str, exporter: str, folder: Path) -> Itera
     inputs = subject.inputs[-1]
     expected = exact_outputs(subject, inputs)
     yield None
-    yield checked_time(build(folder / "model.onnx", inputs, precision), inputs, expected, TOLERANCES[precision])
+    model = build(folder / "model.onnx", inputs, precision)
+    milliseconds = checked_time(model, inputs, expected, TOLERANCES[precision])
+    if precision == "fp16":
+        model = build(folder / "model.onnx", inputs, precision, cublas_lt=True)
+        won = sum(step.tactic.startswith("cublas") for step in model.steps)
+        figure = f"{checked_time(model, inputs, expected, TOLERANCES[precision]):.3f}, in {won} steps"
+        (folder / WITH_LIBRARY).write_text(figure)
+    yield milliseconds
 
 
 def peer_task(case: str, peer: str) -> Iterator[float | None]:
@@ -92,15 +101,17 @@ def peer_task(case: str, peer: str) -> Iterator[float | None]:
     yield measure()
 
 
-def print_table(cases: list[str], times: dict[Job, float]) -> None:
-    print("\n| ms | torch.compile | on the lean encoder | Trivet | Times the faster |\n|---|---:|---:|---:|---:|")
+def print_table(cases: list[str], times: dict[Job, float], folder: Path) -> None:
+    print("\n| ms | torch.compile | on the lean encoder | Trivet | Times the faster | Trivet with cuBLASLt |")
+    print("|---|---:|---:|---:|---:|---:|")
     for case, precision in [(case, precision) for case in cases for precision in TOLERANCES]:
         if (precision, case) not in times:
             continue
         peers, own = [times.get((peer, case)) for peer in PEERS], times[precision, case]
         best = min(filter(None, peers), default=float("nan"))
         cells = " | ".join(f"{time:.3f}" if time else "" for time in [*peers, own])
-        print(f"| {case}, {precision} | {cells} | {best / own:.2f} |")
+        with_library = (folder / case / precision / WITH_LIBRARY).read_text() if precision == "fp16" else ""
+        print(f"| {case}, {precision} | {cells} | {best / own:.2f} | {with_library} |")
 
 
 def compare_with_peers(arguments: argparse.Namespace, folder: Path) -> bool:
@@ -117,7 +128,7 @@ def compare_with_peers(arguments: argparse.Namespace, folder: Path) -> bool:
                 if peer != "lean" or CASES[case].lean:
                     start((peer, case), peer_task, case, peer)
         _, times = race(workers, arguments.timeout)
-    print_table(arguments.cases, times)
+    print_table(arguments.cases, times, folder)
     return len(times) == len(workers)
 
 

@@ -54,6 +54,7 @@ BuildJob plan_build(const Options& options) {
       .dump_kernels = options.dump_kernels,
       .annotations = layer_annotations(options),
       .progress = show_progress,
+      .cublas_lt = options.cublas_lt,
   };
   within(model, [&] { set_precisions(build_options, options, network); });
   if (options.runs_engine()) {

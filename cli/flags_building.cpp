@@ -1,4 +1,7 @@
 // The flags that say which engine is wanted, and for which device.
+#include <algorithm>
+#include <cctype>
+
 #include "base/error.h"
 #include "flag_table.h"
 #include "precision.h"
@@ -23,6 +26,18 @@ void start_profile(Options& options, std::string_view value) {
 void set_optimization_level(Options& options, std::string_view value) {
   options.optimization_level = parse_integer(value, 0);
   if (options.optimization_level > 5) fail("expected a level from 0 to 5, but got {}", value);
+}
+
+// The others name parts of TensorRT's own builder.
+void set_tactic_sources(Options& options, std::string_view value) {
+  for (const std::string_view spelling : split(value, ',')) {
+    std::string source(spelling);
+    std::ranges::transform(source, source.begin(), [](unsigned char letter) { return std::toupper(letter); });
+    if (!source.starts_with('+') && !source.starts_with('-')) fail("expected + or - before {}", source);
+    const std::string name = source.substr(1);
+    check_choice(name, {"CUBLAS", "CUBLAS_LT", "CUDNN", "EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS"});
+    if (name == "CUBLAS_LT") options.cublas_lt = source.front() == '+';
+  }
 }
 
 void add_weights(Options& options, std::string_view value) { options.weights.emplace_back(value); }
@@ -68,6 +83,7 @@ constexpr Flag kFlags[] = {
      turn_on<&Options::strict_timing_cache>},
     {Build, "errorOnTimingCacheMiss", "", "A problem that the timing cache lacks is an error",
      turn_on<&Options::error_on_timing_cache_miss>},
+    {Build, "tacticSources", "+A,-B", "With +CUBLAS_LT, that library competes for matrix products", set_tactic_sources},
     {Build, "dumpKernels", "DIR", "Write the generated CUDA to this folder", set_text<&Options::dump_kernels>},
 
     {Precisions, "noTF32", "", "Compute in exact FP32 (default: TF32 on a GPU)", turn_on<&Options::no_tf32>},

@@ -62,7 +62,6 @@ constexpr Flag kFlags[] = {
     hint("minTiming", "N", kTactics, check_number),
     hint("maxTactics", "N", kTactics, check_number),
     hint("heuristic", kTactics),
-    hint("tacticSources", "+A,-B", kTactics),
     hint("tilingOptimizationLevel", "N", kTactics, check_number),
     hint("l2LimitForTiling", "SIZE", kTactics),
     hint("noCompilationCache", "cached kernels are the same as new ones"),

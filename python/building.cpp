@@ -165,6 +165,7 @@ void bind_building(nb::module_& module) {
       .def_rw("strip_weights", &Options::strip_weights)
       .def_rw("portable", &Options::portable)
       .def_rw("safe", &Options::safe)
+      .def_rw("cublas_lt", &Options::cublas_lt)
       .def_rw("progress", &Options::on_progress, nb::arg().none())
       .def("add_profile", add_profile)
       .def("annotate", [](Options& options, std::string_view key,

@@ -84,6 +84,8 @@ struct BuildOptions {
   Annotations annotations;
   // An exception from it ends the build, which then fails.
   Progress progress;
+  // Lets NVIDIA's cuBLASLt compete for matrix products. An engine in which it wins needs that library to load.
+  bool cublas_lt = false;
 };
 
 Result<Engine> build(const Network& network, const Device& device, const BuildOptions& options = {});

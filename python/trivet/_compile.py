@@ -36,6 +36,7 @@ def compile(
     timing_cache: FilePath | TimingCache | None = None,
     strict_timing_cache: bool = False,
     error_on_timing_cache_miss: bool = False,
+    cublas_lt: bool = False,
     dump_kernels: FilePath | None = None,
     progress: Callable[[str, int, int], object] | None = None,
     calibration: Samples | None = None,
@@ -72,6 +73,7 @@ def compile(
         timing_cache: a `TimingCache` or a file, which is read and added to. Builds that share one choose alike.
         strict_timing_cache: a damaged or foreign cache, or one of other GPUs only, is an error and not a warning.
         error_on_timing_cache_miss: a problem that the cache lacks is an error.
+        cublas_lt: lets NVIDIA's cuBLASLt compete for matrix products. An engine in which it wins needs it to load.
         dump_kernels: a folder to write the generated CUDA to.
         progress: called with a phase, the pieces done and their total, which is 0 if it is not known.
         calibration: sample inputs, for INT8, FP8 and `max_error`: an iterable of input dicts or of lone arrays, which
@@ -97,7 +99,7 @@ def compile(
         options.add_profile(*profile)
     options.optimization_level = arguments.whole_number(optimization_level, "optimization_level", bits=31)
     options.strip_weights, options.portable = bool(strip_weights), bool(portable)
-    options.safe = bool(safe)
+    options.safe, options.cublas_lt = bool(safe), bool(cublas_lt)
     options.set_timing_cache(
         *file_and_object(timing_cache), bool(strict_timing_cache), bool(error_on_timing_cache_miss)
     )

@@ -166,6 +166,7 @@ class BuildOptions:
     strip_weights: bool
     portable: bool
     safe: bool
+    cublas_lt: bool
     progress: Callable[[str, int, int], object] | None
     def add_profile(self, shapes: _Ranges, values: _Ranges, /) -> None: ...
     def annotate(self, key: str, text: str, /) -> None: ...

@@ -11,6 +11,7 @@
 #include "builder/portable.h"
 #include "builder/tuner.h"
 #include "cpu/tactics/cpu_backend.h"
+#include "cuda/runtime/cublas_lt.h"
 #include "cuda/tactics/cuda_backend.h"
 #include "graph/independent_rows.h"
 #include "lower/host_calls.h"
@@ -105,6 +106,19 @@ int most_shared_bytes(const plan::Plan& plan) {
   return most;
 }
 
+bool can_try_cublas_lt(const BuildOptions& options, const runtime::Device& device, const Logger& logger) {
+  if (!options.cublas_lt) return false;
+  try {
+    if (options.safe) fail("a safe engine calls no library");
+    if (!device.is_present()) fail("it must be timed on the GPU itself");
+    cuda::cublas_lt();
+    return true;
+  } catch (const Error& error) {
+    log(logger, Severity::Warning, "cuBLASLt does not compete: {}.", error.what());
+    return false;
+  }
+}
+
 plan::Plan run_pipeline(const network::Network& network, runtime::Device& device, const BuildOptions& options,
                         const Logger& logger, const CompileExtras& extras) {
   const bool optimizes = options.optimization_level > 0;
@@ -122,8 +136,10 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   if (!options.strip_weights) try_checks_of_constants(*graph);
   report_precision(target, options, logger);
   const passes::Precisions precisions = precisions_for(layers, target, options);
+  const bool cublas_lt = gpu && optimizes && !extras.is_trial && can_try_cublas_lt(options, device, logger);
   const auto make_backend = [&](const Logger& own) {
-    return gpu ? cuda::make_backend({target, graph->symbols, precisions}, device.pool(), own) : cpu::make_backend();
+    return gpu ? cuda::make_backend({target, graph->symbols, precisions, cublas_lt}, device.pool(), own)
+               : cpu::make_backend();
   };
   // Passes may still add symbols, so the back end that they ask is not the one that lowers.
   std::unique_ptr<lower::Backend> adviser;
@@ -134,6 +150,7 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   passes::optimize(*graph,
                    {.precisions = precisions,
                     .rewrites = optimizes,
+                    .has_many_threads = gpu,
                     .before_precision = extras.before_precision,
                     .after_precision = [&](const graph::Graph& typed) { layers.check(typed, logger); },
                     .has_attention_kernel = has_attention_kernel,

@@ -119,7 +119,11 @@ void Trial::fill(plan::BufferId buffer, std::span<const std::byte> pattern) {
   device_.synchronize(stream_.get());
 }
 
-void Trial::set_up(const Actions& actions, std::span<const int64_t> symbols) {
+void Trial::set_up(const Actions& actions, std::span<const int64_t> symbols) { lay_out(actions, true, symbols); }
+
+void Trial::set_up_apart(const Actions& actions, std::span<const int64_t> symbols) { lay_out(actions, false, symbols); }
+
+void Trial::lay_out(const Actions& actions, bool in_order, std::span<const int64_t> symbols) {
   symbols_.assign(symbols.begin(), symbols.end());
   std::set<plan::BufferId> named;
   for (const plan::Action* action : actions) {
@@ -127,7 +131,7 @@ void Trial::set_up(const Actions& actions, std::span<const int64_t> symbols) {
   }
   std::vector<plan::BufferId> ids(named.begin(), named.end());
   const auto others = std::stable_partition(ids.begin(), ids.end(), [&](plan::BufferId id) {
-    return plan_.buffers[id].kind == plan::BufferKind::Activation;
+    return in_order && plan_.buffers[id].kind == plan::BufferKind::Activation;
   });
   std::vector<runtime::Lifetime> lifetimes = runtime::lifetimes_of(plan_, actions, {ids.begin(), others}, symbols);
   for (const plan::BufferId id : std::span(others, ids.end())) {

@@ -26,6 +26,8 @@ class Trial {
 
   // Lays out and fills the buffers that these actions use, as an engine that ran them in order would.
   void set_up(const Actions& actions, std::span<const int64_t> symbols);
+  // The same for actions that run in any order, so that no two buffers share memory.
+  void set_up_apart(const Actions& actions, std::span<const int64_t> symbols);
 
   // In milliseconds, roughly.
   double time_once(const Actions& actions);
@@ -39,6 +41,7 @@ class Trial {
                 plan::BufferId samples);
 
  private:
+  void lay_out(const Actions& actions, bool in_order, std::span<const int64_t> symbols);
   // Repeats the pattern through the whole buffer.
   void fill(plan::BufferId buffer, std::span<const std::byte> pattern);
   std::unique_ptr<runtime::Sequence> warm_up(const Actions& actions);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -27,9 +28,18 @@ constexpr std::string_view kFallback = "loop";
 // One step at one choice of the symbols. Equal layers share it.
 struct Problem {
   const lower::OpenStep* open;
-  const Symbols& symbols;
+  const Point& point;
   std::string key;
   std::vector<const lower::Candidate*> candidates;  // The most promising first
+
+  // The choice's, and then those of the candidates that have their own.
+  std::vector<const plan::LoopCall*> references() const {
+    std::vector<const plan::LoopCall*> calls{&open->choice.reference};
+    for (const lower::Candidate* candidate : candidates) {
+      if (candidate->own_reference) calls.push_back(&*candidate->own_reference);
+    }
+    return calls;
+  }
 };
 
 // Tests set TRIVET_CHECK_TACTICS=all to have every candidate checked, and a wrong one fail the build.
@@ -40,11 +50,16 @@ bool checks_every_tactic() {
 
 std::vector<const lower::Candidate*> most_promising(const lower::Choice& choice, const Symbols& symbols) {
   std::multimap<double, const lower::Candidate*> ranked;
-  for (const lower::Candidate& candidate : choice.candidates) ranked.emplace(candidate.estimate(symbols), &candidate);
+  for (const lower::Candidate& candidate : choice.candidates) {
+    if (!candidate.own_reference) ranked.emplace(candidate.estimate(symbols), &candidate);
+  }
   std::vector<const lower::Candidate*> candidates;
   for (const auto& [estimate, candidate] : ranked) {
     const bool worth_it = candidates.empty() || (std::isfinite(estimate) && candidates.size() < kMostTimed);
     if (worth_it || checks_every_tactic()) candidates.push_back(candidate);
+  }
+  for (const lower::Candidate& candidate : choice.candidates) {
+    if (candidate.own_reference) candidates.push_back(&candidate);
   }
   return candidates;
 }
@@ -62,6 +77,40 @@ const lower::Candidate* find_candidate(const lower::Choice& choice, std::string_
   const auto found = std::find_if(choice.candidates.begin(), choice.candidates.end(),
                                   [&](const lower::Candidate& candidate) { return candidate.tactic == tactic; });
   return found != choice.candidates.end() ? &*found : nullptr;
+}
+
+// Of one step's problems, the one whose work is closest to that at these symbols.
+const Problem& nearest(const std::vector<Problem>& problems, const Symbols& symbols) {
+  const Dim& work = problems.front().open->choice.work;
+  const auto scale = [&](const Symbols& at) { return std::log1p(static_cast<double>(work.evaluate(at))); };
+  return *std::ranges::min_element(problems, {}, [&](const Problem& each) {
+    return each.point.symbols == symbols ? -1 : std::abs(scale(each.point.symbols) - scale(symbols));
+  });
+}
+
+// Where a library competed, either its packing of the constants or the other kernels' may be left with no reader.
+void drop_unused_constants(lower::Lowered& lowered) {
+  plan::Plan& plan = lowered.plan;
+  std::set<plan::BufferId> unused;
+  for (const lower::OpenStep& open : lowered.open_steps) {
+    for (const lower::Candidate& candidate : open.choice.candidates) {
+      if (!candidate.own_reference) continue;
+      unused.insert(candidate.own_reference->operands.begin(), candidate.own_reference->operands.end());
+      unused.insert(open.choice.reference.operands.begin(), open.choice.reference.operands.end());
+    }
+  }
+  std::erase_if(unused, [&](plan::BufferId id) { return plan.buffers[id].kind != plan::BufferKind::Packed; });
+  if (unused.empty()) return;
+  for (const plan::Step& step : plan.steps) {
+    for (const plan::Variant& variant : step.variants) {
+      for (const plan::BufferId id : plan::buffers_of(variant.action)) unused.erase(id);
+    }
+  }
+  std::erase_if(plan.recipes, [&](const plan::LoopCall& recipe) {
+    return unused.contains(recipe.operands[recipe.program.stores.front().operand]);
+  });
+  // Buffers go by number, so each keeps its place.
+  for (const plan::BufferId id : unused) plan.buffers[id] = {plan::BufferKind::Activation, DType::UInt8, {0}};
 }
 
 class Tuner {
@@ -98,8 +147,8 @@ class Tuner {
     }
     if (!unsolved.empty()) {
       time_alone(unsolved, progress);
-      for (const Point* optimum : points_.optima()) {
-        if (can_rehearse(*optimum)) time_in_network(by_step, optimum->symbols, progress);
+      for (const Point* point : points_to_rehearse(unsolved)) {
+        if (can_rehearse(*point)) time_in_network(by_step, point->symbols, progress);
       }
     }
     share_winners(unsolved);
@@ -144,7 +193,7 @@ class Tuner {
       loop::Program program = open.choice.reference.program;
       transform_indices(program, [&](const Dim& index) { return index.bind(symbols); });
       for (Dim& extent : program.extents) extent = extent.bind(symbols);
-      problems.push_back({&open, symbols, digest(code + to_string(program)), most_promising(open.choice, symbols)});
+      problems.push_back({&open, *point, digest(code + to_string(program)), most_promising(open.choice, symbols)});
     }
     return problems;
   }
@@ -159,8 +208,10 @@ class Tuner {
       for (const lower::Candidate* candidate : problem.candidates) {
         variants.push_back({0, candidate->tactic, candidate->action});
       }
-      const plan::LoopCall sampler = sampling_loop(problem.open->choice.reference, problem.symbols, samples);
-      variants.push_back({0, "check", backend_.loop_action(sampler)});
+      for (const plan::LoopCall* reference : problem.references()) {
+        variants.push_back(
+            {0, "check", backend_.loop_action(sampling_loop(*reference, problem.point.symbols, samples))});
+      }
     }
     backend_.link(trials, progress);
 
@@ -175,21 +226,29 @@ class Tuner {
 
   std::string title_of(const Problem& problem) const {
     const auto& describe = problem.open->choice.describe;
-    return formatted("\"{}\" [{}]", plan_.steps[problem.open->step].name, describe ? describe(problem.symbols) : "");
+    return formatted("\"{}\" [{}]", plan_.steps[problem.open->step].name,
+                     describe ? describe(problem.point.symbols) : "");
   }
 
-  // The last variant is the sampler.
+  // The variants are the candidates, and then a sampler for each of the problem's references.
   std::vector<std::string> fastest_right(Trial& trial, const Problem& problem, std::span<const plan::Variant> variants,
                                          plan::BufferId samples) const {
     // Runs in a row overlap as an engine's steps do, and outlast the clock's own noise.
     constexpr double kMostInARow = 10, kEnoughMicroseconds = 5000;
-    const double microseconds = problem.candidates.front()->estimate(problem.symbols);
+    const double microseconds = problem.candidates.front()->estimate(problem.point.symbols);
     const auto in_a_row = static_cast<int>(std::clamp(kEnoughMicroseconds / microseconds, 1.0, kMostInARow));
-    const plan::Action& sampler = variants.back().action;
+    const size_t count = problem.candidates.size();
     std::vector<Actions> rivals;
-    for (const plan::Variant& variant : variants.first(variants.size() - 1))
-      rivals.emplace_back(in_a_row, &variant.action);
-    trial.set_up({&sampler}, problem.symbols);
+    for (const plan::Variant& variant : variants.first(count)) rivals.emplace_back(in_a_row, &variant.action);
+    Actions all;
+    for (const plan::Variant& variant : variants) all.push_back(&variant.action);
+    trial.set_up_apart(all, problem.point.symbols);
+    const std::vector<const plan::LoopCall*> references = problem.references();
+    const auto is_right = [&](const plan::Variant& variant) {
+      const auto& own = problem.candidates[&variant - variants.data()]->own_reference;
+      const size_t i = own ? std::ranges::find(references, &*own) - references.begin() : 0;
+      return trial.is_right(variant.action, *references[i], variants[count + i].action, samples);
+    };
     const std::vector<double> times = trial.race(rivals, 1);
     std::multimap<double, const plan::Variant*> ranked;
     for (size_t i = 0; i < times.size(); ++i) ranked.emplace(times[i] / in_a_row, &variants[i]);
@@ -198,7 +257,7 @@ class Tuner {
     log(logger_, Severity::Verbose, "Timed {}: {}", title_of(problem), join(ranked, ", ", [&](const auto& entry) {
           const lower::Candidate& candidate = *problem.candidates[entry.second - variants.data()];
           return formatted("{} {:.2f} us (estimated {:.2f})", candidate.tactic, entry.first * 1000,
-                           candidate.estimate(problem.symbols));
+                           candidate.estimate(problem.point.symbols));
         }));
 
     std::vector<std::string> finalists;
@@ -206,7 +265,7 @@ class Tuner {
       const bool wanted =
           finalists.empty() || (finalists.size() < kMostFinalists && time < kFinalistMargin * ranked.begin()->first);
       if (!wanted && !checks_every_tactic()) break;
-      if (trial.is_right(variant->action, problem.open->choice.reference, sampler, samples)) {
+      if (is_right(*variant)) {
         if (wanted) finalists.push_back(variant->tactic);
       } else if (checks_every_tactic()) {
         fail("the tactic {} gives wrong results", variant->tactic);
@@ -219,6 +278,17 @@ class Tuner {
     return finalists;
   }
 
+  // The optima, and every other point too if the network has few distinct layers.
+  std::vector<const Point*> points_to_rehearse(const std::vector<Problem>& problems) const {
+    constexpr size_t kFewProblems = 64;
+    std::vector<const Point*> points = points_.optima();
+    for (const Problem& problem : problems) {
+      if (problems.size() > kFewProblems) break;
+      if (std::ranges::count(points, &problem.point) == 0) points.push_back(&problem.point);
+    }
+    return points;
+  }
+
   // A network that touches more memory is too slow to gain from a rehearsal.
   bool can_rehearse(const Point& point) const {
     constexpr double kMostBytes = 4e9;
@@ -229,21 +299,19 @@ class Tuner {
     return total_bytes(plan_, buffers, point.symbols) <= kMostBytes;
   }
 
-  void time_in_network(const std::vector<std::vector<Problem>>& by_step, const Symbols& optimum,
+  void time_in_network(const std::vector<std::vector<Problem>>& by_step, const Symbols& symbols,
                        const Progress& progress) {
     plan::Plan network{.buffers = plan_.buffers, .steps = plan_.steps};
     std::map<std::string, size_t> contest_of_key;
     std::vector<const Problem*> contested;
     std::vector<Contest> contests;
     for (const std::vector<Problem>& problems : by_step) {
-      const auto at_optimum =
-          std::ranges::find_if(problems, [&](const Problem& each) { return each.symbols == optimum; });
-      const Problem& problem = at_optimum != problems.end() ? *at_optimum : problems.front();
+      const Problem& problem = nearest(problems, symbols);
       const std::vector<std::string>& tactics = finalists_.at(problem.key);
       for (const std::string& tactic : tactics) {
         network.steps[problem.open->step].variants.push_back(variant_for(problem.open->choice, tactic));
       }
-      if (tactics.size() == 1 || at_optimum == problems.end()) continue;
+      if (tactics.size() == 1 || problem.point.symbols != symbols) continue;
       const size_t contest = contest_of_key.emplace(problem.key, contests.size()).first->second;
       if (contest == contests.size()) {
         contests.emplace_back();
@@ -253,7 +321,7 @@ class Tuner {
     }
     if (contests.empty()) return;
     backend_.link(network, progress);
-    rehearse(network, optimum, contests, device_, progress);
+    rehearse(network, symbols, contests, device_, progress);
     for (size_t i = 0; i < contests.size(); ++i) {
       const Contest& contest = contests[i];
       std::vector<std::string>& tactics = finalists_.at(contested[i]->key);
@@ -270,7 +338,7 @@ class Tuner {
   void set_variants(const std::vector<Problem>& problems) {
     const lower::Choice& choice = problems.front().open->choice;
     std::vector<plan::Variant>& variants = plan_.steps[problems.front().open->step].variants;
-    const auto work = [&](size_t i) { return static_cast<double>(choice.work.evaluate(problems[i].symbols)); };
+    const auto work = [&](size_t i) { return static_cast<double>(choice.work.evaluate(problems[i].point.symbols)); };
     for (size_t i = 0; i < problems.size(); ++i) {
       const bool last = i + 1 == problems.size();
       if (!last && winner(problems[i]) == winner(problems[i + 1])) continue;
@@ -293,6 +361,7 @@ class Tuner {
 void tune(lower::Lowered& lowered, lower::Backend& backend, runtime::Device& device, BuildTimings& cache,
           const Progress& progress, const Logger& logger) {
   Tuner(lowered.plan, backend, device, cache, logger).run(lowered.open_steps, progress);
+  drop_unused_constants(lowered);
 }
 
 void choose_by_estimates(lower::Lowered& lowered, lower::Backend& backend, runtime::Device& device,

@@ -17,6 +17,8 @@ struct Budget {
 // Past the first a problem fills any GPU, and a smaller one has the same best tactic. Past the second, timing it would
 // take too much time and memory.
 constexpr Budget kEnough{256e6, 2e3}, kMost{2e9, 5e4};
+// Within this a problem is a wave or two of tiles, so the best tile changes with each doubling.
+constexpr Budget kSmall{256e6, 50};
 
 int64_t least_not_empty(const Knob& knob) { return std::clamp<int64_t>(1, knob.min, knob.max); }
 
@@ -60,6 +62,26 @@ Point nearest_accepted(const PointMaker& maker, Dims& values) {
   };
   while (!best.is_accepted && !best.lacks_shape_tensors && improve()) continue;
   return best;
+}
+
+// Each halves, or doubles, the knob that is farthest from that end of its range, along with its equals.
+void add_rungs(const PointMaker& maker, Dims values, bool upwards, std::vector<Point>& points) {
+  constexpr int kRungs = 3;
+  const std::vector<Knob>& knobs = maker.knobs();
+  const auto room = [&](size_t i) -> int64_t {
+    if (!knobs[i].symbol || knobs[i].max == kLongestAxis || values[i] <= 0) return 0;
+    return upwards ? knobs[i].max / values[i] : values[i] / std::max<int64_t>(knobs[i].min, 1);
+  };
+  for (int rung = 0; rung < kRungs && !knobs.empty(); ++rung) {
+    size_t farthest = 0;
+    for (size_t i = 0; i < knobs.size(); ++i) farthest = room(i) > room(farthest) ? i : farthest;
+    const int64_t most_room = room(farthest), size = values[farthest];
+    if (most_room < 2) return;
+    for (size_t i = 0; i < knobs.size(); ++i) {
+      if (values[i] == size && room(i) == most_room) values[i] = upwards ? 2 * size : size / 2;
+    }
+    points.push_back(maker.at(values));
+  }
 }
 
 void record_optimum(plan::Plan& plan, Profile& profile, const Point& optimum) {
@@ -131,6 +153,7 @@ void TuningPoints::add_extremes() {
       most.push_back(knob.max);
     }
     profile.least = profile.maker.at(least);
+    for (const bool upwards : {false, true}) add_rungs(profile.maker, profile.knobs, upwards, profile.near);
     while (most != profile.knobs) {
       if (Point point = profile.maker.at(most); point.is_accepted) profile.larger.push_back(std::move(point));
       for (size_t i = 0; i < most.size(); ++i) {
@@ -153,17 +176,18 @@ std::vector<const Point*> TuningPoints::of_step(const lower::OpenStep& open) {
   for (const Point* optimum : optima()) {
     if (const int64_t work = work_at(plan_, open, *optimum, kMost)) by_work.emplace(work, optimum);
   }
-  const auto add_if_distinct = [&](const Point& point) {
-    const int64_t work = work_at(plan_, open, point, kEnough);
+  const auto add_if_distinct = [&](const Point& point, const Budget& budget) {
+    const int64_t work = work_at(plan_, open, point, budget);
     const auto near = by_work.upper_bound(work / 2);
     if (work > 0 && (near == by_work.end() || near->first / 2 >= work)) by_work.emplace(work, &point);
     return work > 0;
   };
   for (const OfProfile& profile : profiles_) {
-    add_if_distinct(profile.least);
+    add_if_distinct(profile.least, kEnough);
     for (const Point& point : profile.larger) {
-      if (add_if_distinct(point)) break;
+      if (add_if_distinct(point, kEnough)) break;
     }
+    for (const Point& point : profile.near) add_if_distinct(point, kSmall);
   }
   std::vector<const Point*> points;
   for (const auto& [work, point] : by_work) points.push_back(point);

@@ -18,8 +18,8 @@ class TuningPoints {
   // One for each profile.
   std::vector<const Point*> optima() const;
 
-  // Those, and each profile's smallest and largest shapes where they differ enough; the least work first. Only points
-  // at which the step can run and is neither empty nor huge, so there may be none.
+  // Those, each profile's smallest and largest shapes, and some between, where they differ enough; the least work
+  // first. Only points at which the step can run and is neither empty nor huge, so there may be none.
   std::vector<const Point*> of_step(const lower::OpenStep& open);
 
  private:
@@ -29,6 +29,7 @@ class TuningPoints {
     Point optimum;
     Point least;
     std::vector<Point> larger;  // From the largest shapes down by halves
+    std::vector<Point> near;    // A few halvings and doublings from the optimum
   };
 
   void add_extremes();

@@ -21,9 +21,12 @@ struct Candidate {
   plan::Action action;
   // Microseconds at these symbols, infinite where it is not worth trying.
   std::function<double(std::span<const int64_t> symbols)> estimate;
+  // For a library's, whose constants are packed in buffers of its own: what it is checked against. Such a candidate is
+  // always timed, and never chosen by its estimate.
+  std::optional<plan::LoopCall> own_reference;
 };
 
-// A step with several candidates, which all use the reference's buffers. The tuner times them and checks the winner.
+// A step with several candidates, which use the reference's buffers. The tuner times them and checks the winner.
 struct Choice {
   std::vector<Candidate> candidates;
   plan::LoopCall reference;

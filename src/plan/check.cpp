@@ -157,8 +157,10 @@ class Checker {
     for (const Shape& term : step.work.bytes) check_sizes(term);
     for (const Variant& variant : step.variants) {
       check_size(variant.guard);
+      const bool is_for_gpu =
+          std::holds_alternative<CudaCall>(variant.action) || std::holds_alternative<CublasCall>(variant.action);
       if (!std::holds_alternative<PluginCall>(variant.action) &&
-          std::holds_alternative<CudaCall>(variant.action) != (plan_.target.kind == DeviceKind::Cuda)) {
+          is_for_gpu != (plan_.target.kind == DeviceKind::Cuda)) {
         fail("it is for another kind of device");
       }
       for (const BufferId id : buffers_of(variant.action)) {
@@ -206,6 +208,19 @@ class Checker {
       if (!is_one_of(buffer(output.buffer).kind, {Activation, Output})) fail("it writes buffer {}", output.buffer);
     }
     if (call.workspace && buffer(*call.workspace).kind != Activation) fail("it writes buffer {}", *call.workspace);
+  }
+
+  void check_call(const CublasCall& call) const {
+    const DType type = buffer(call.result.address.buffer).type;
+    if (type != DType::Float16 && type != DType::BFloat16) fail("its product is not of 16-bit floats");
+    const Matrix bias{call.bias.value_or(call.result.address), 0};
+    for (const Matrix& matrix : {call.left, call.right, call.result, call.residual.value_or(call.result), bias}) {
+      if (buffer(matrix.address.buffer).type != type) fail("its product's operands differ in type");
+      check_sizes(Shape{matrix.address.offset, matrix.pitch});
+    }
+    check_sizes(Shape{call.rows, call.columns, call.depth});
+    if (buffer(call.workspace).kind != Activation) fail("it writes buffer {}", call.workspace);
+    if (call.choice < 0) fail("it takes algorithm {}", call.choice);
   }
 
   // The driver reads these arrays by the rank alone. It checks their values itself.

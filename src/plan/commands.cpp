@@ -32,6 +32,12 @@ class SymbolLister {
   void add(const CudaCall& call) { add_all(call.blocks, call.arguments); }
   void add(const PluginOperand& operand) { add(operand.shape); }
   void add(const PluginCall& call) { add_all(call.inputs, call.outputs); }
+  void add(const Matrix& matrix) { add_all(matrix.address, matrix.pitch); }
+  void add(const CublasCall& call) {
+    add_all(call.rows, call.columns, call.depth, call.left, call.right, call.result);
+    if (call.bias) add(*call.bias);
+    if (call.residual) add(*call.residual);
+  }
   void add(const Variant& variant) { add_all(variant.guard, variant.action); }
 
   template <class T>

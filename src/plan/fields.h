@@ -56,6 +56,11 @@ auto fields(Is<PluginCall> auto& call) {
   return std::tie(call.name, call.version, call.name_space, call.interface, call.state, call.tactic, call.inputs,
                   call.outputs, call.workspace);
 }
+auto fields(Is<Matrix> auto& matrix) { return std::tie(matrix.address, matrix.pitch); }
+auto fields(Is<CublasCall> auto& call) {
+  return std::tie(call.rows, call.columns, call.depth, call.left, call.right, call.result, call.bias, call.residual,
+                  call.workspace, call.choice);
+}
 auto fields(Is<Variant> auto& variant) { return std::tie(variant.guard, variant.tactic, variant.action); }
 auto fields(Is<Work> auto& work) { return std::tie(work.operations, work.bytes); }
 // Its name follows, if it has no nodes.

@@ -29,6 +29,13 @@ std::vector<BufferId> buffers_of(const Action& action) {
     if (plugin->workspace) ids.push_back(*plugin->workspace);
     return ids;
   }
+  if (const auto* product = std::get_if<CublasCall>(&action)) {
+    ids = {product->left.address.buffer, product->right.address.buffer, product->result.address.buffer,
+           product->workspace};
+    if (product->bias) ids.push_back(product->bias->buffer);
+    if (product->residual) ids.push_back(product->residual->address.buffer);
+    return ids;
+  }
   const auto& call = std::get<CudaCall>(action);
   for (const CudaArgument& argument : call.arguments) {
     if (const auto* address = std::get_if<Address>(&argument)) ids.push_back(address->buffer);

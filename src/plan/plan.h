@@ -138,7 +138,23 @@ struct PluginCall {
   std::shared_ptr<runtime::Plugin> built;  // Never saved. The one that a build leaves for its engine.
 };
 
-using Action = std::variant<LoopCall, CpuCall, CudaCall, PluginCall>;
+// Rows that are `pitch` elements apart.
+struct Matrix {
+  Address address;
+  Dim pitch;
+};
+
+// result = left * transposed(right) + bias + residual, by NVIDIA's cuBLASLt. All are of one 16-bit float type.
+struct CublasCall {
+  Dim rows, columns, depth;
+  Matrix left, right, result;
+  std::optional<Address> bias;  // For each column
+  std::optional<Matrix> residual;
+  BufferId workspace = 0;
+  int choice = 0;  // Among the algorithms that the library suggests when shapes are set
+};
+
+using Action = std::variant<LoopCall, CpuCall, CudaCall, PluginCall, CublasCall>;
 
 struct Variant {
   Dim guard;  // Applies where this is at least 0.

@@ -16,9 +16,12 @@ void check_safe(const Plan& plan) {
     const Buffer& input = plan.buffers[id];
     if (!is_static(input.shape) || decides_sizes[id]) refuse(formatted("its sizes vary with input \"{}\"", input.name));
   }
-  const auto calls_plugin = [](const Variant& variant) { return std::holds_alternative<PluginCall>(variant.action); };
   for (const Step& step : plan.steps) {
-    if (std::ranges::any_of(step.variants, calls_plugin)) refuse(formatted("step \"{}\" is a plugin", step.name));
+    for (const Variant& variant : step.variants) {
+      if (std::holds_alternative<PluginCall>(variant.action)) refuse(formatted("step \"{}\" is a plugin", step.name));
+      if (std::holds_alternative<CublasCall>(variant.action))
+        refuse(formatted("step \"{}\" calls cuBLASLt", step.name));
+    }
   }
 }
 

@@ -1,10 +1,14 @@
-// Holds cuda/runtime/driver.h against the toolkit's own header.
+// Holds cuda/runtime/driver.h and cublas_lt.h against the toolkit's own headers.
 #include <gtest/gtest.h>
 
 #if __has_include(<cuda.h>)
 #include <cuda.h>
 #endif
+#if __has_include(<cublasLt.h>)
+#include <cublasLt.h>
+#endif
 
+#include "cuda/runtime/cublas_lt.h"
 #include "cuda/runtime/driver.h"
 
 #if defined(CUDA_VERSION) && CUDA_VERSION >= 12000
@@ -67,6 +71,34 @@ TEST(CudaDriver, ConstantsAndLayoutsAreTheToolkits) {
   };
   for (size_t i = 0; i < std::size(pairs); ++i) EXPECT_EQ(pairs[i].first, pairs[i].second) << "row " << i;
 }
+
+#ifdef CUBLAS_VERSION
+TEST(CudaDriver, CublasLtIsDeclaredAsInTheToolkit) {
+#define TRIVET_COMPARE(member, name, parameters) \
+  EXPECT_EQ(calling_shape(CublasLt().member), calling_shape(static_cast<decltype(&(name))>(nullptr))) << #name;
+  TRIVET_CUBLAS_FUNCTIONS(TRIVET_COMPARE)
+#undef TRIVET_COMPARE
+  const std::pair<int64_t, int64_t> pairs[] = {
+      {kRealFloat32, CUDA_R_32F},
+      {kRealFloat16, CUDA_R_16F},
+      {kRealBFloat16, CUDA_R_16BF},
+      {kComputeFloat32, CUBLAS_COMPUTE_32F},
+      {kTransposeFirst, CUBLASLT_MATMUL_DESC_TRANSA},
+      {kEpilogue, CUBLASLT_MATMUL_DESC_EPILOGUE},
+      {kBiasAddress, CUBLASLT_MATMUL_DESC_BIAS_POINTER},
+      {kTransposed, CUBLAS_OP_T},
+      {kAddsBias, CUBLASLT_EPILOGUE_BIAS},
+      {kMostWorkspace, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES},
+      {kReductionSchemes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK},
+      {kReducesInComputeType, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
+      {kFirstAlignment, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES},
+      {kLastAlignment, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES},
+      {sizeof(CublasSuggestion), sizeof(cublasLtMatmulHeuristicResult_t)},
+      {sizeof(CublasSuggestion::algorithm), sizeof(cublasLtMatmulAlgo_t)},
+  };
+  for (size_t i = 0; i < std::size(pairs); ++i) EXPECT_EQ(pairs[i].first, pairs[i].second) << "row " << i;
+}
+#endif
 
 }  // namespace
 }  // namespace trivet::cuda

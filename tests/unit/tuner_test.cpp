@@ -3,6 +3,8 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "cpu/runtime/cpu_device.h"
 #include "cpu/tactics/cpu_backend.h"
 #include "unit/graph_harness.h"
@@ -27,6 +29,12 @@ class Tuner : public ::testing::Test {
       if (tactic == "short") call.program.extents.front() = 399;
       if (tactic == "shallow") call.program.extents.back() = 7;
       choice.candidates.push_back({tactic, call, [](auto) { return 1.0; }});
+      if (tactic == "library") {
+        // With operands of its own, it cannot match the choice's reference.
+        call.operands.front() = static_cast<plan::BufferId>(lowered.plan.buffers.size());
+        lowered.plan.buffers.push_back(lowered.plan.buffers[choice.reference.operands.front()]);
+        choice.candidates.back() = {tactic, call, [](auto) { return HUGE_VAL; }, call};
+      }
     }
     lowered.open_steps.push_back({0, choice});
 
@@ -45,6 +53,8 @@ class Tuner : public ::testing::Test {
 };
 
 TEST_F(Tuner, NeverChoosesAWrongTactic) { EXPECT_EQ(choose({"short", "shallow", "right"}), "right"); }
+
+TEST_F(Tuner, ChecksALibraryAgainstItsOwnReference) { EXPECT_EQ(choose({"short", "library"}), "library"); }
 
 TEST_F(Tuner, FallsBackOnTheReferenceAndRemembers) {
   for (const std::string tactic : {"short", "shallow"}) {

@@ -73,7 +73,7 @@ void KernelLibrary::link(plan::Plan& plan, const Progress& progress) {
   std::vector<Kernel*> used;
   for (plan::Step& step : plan.steps) {
     for (plan::Variant& variant : step.variants) {
-      if (std::holds_alternative<plan::PluginCall>(variant.action)) continue;
+      if (!std::holds_alternative<plan::CudaCall>(variant.action)) continue;
       int& kernel = std::get<plan::CudaCall>(variant.action).kernel;
       const auto [entry, is_new] = renumbered.try_emplace(kernel, static_cast<int>(used.size()));
       if (is_new) used.push_back(&kernels_[kernel]);

@@ -23,7 +23,7 @@ std::vector<lower::SourceFile> source_files(const plan::Plan& plan, const Kernel
   std::map<int, size_t> file_of_kernel;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     for (const plan::Variant& variant : plan.steps[i].variants) {
-      if (std::holds_alternative<plan::PluginCall>(variant.action)) continue;
+      if (!std::holds_alternative<plan::CudaCall>(variant.action)) continue;
       const int kernel = std::get<plan::CudaCall>(variant.action).kernel;
       const auto [entry, is_new] = file_of_kernel.try_emplace(kernel, files.size());
       if (is_new) files.push_back({formatted("kernel_{:03}.cu", files.size()), ""});

@@ -145,7 +145,7 @@ class CudaDevice final : public runtime::QueuedDevice {
   std::unique_ptr<runtime::Module> load(const plan::Plan& plan) override { return load_module(gpu_, plan); }
 
  private:
-  std::shared_ptr<Gpu> gpu_;
+  std::shared_ptr<const Gpu> gpu_;
   const Driver& driver_;
   int index_;
   ThreadPool pool_;

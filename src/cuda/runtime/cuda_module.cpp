@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "base/error.h"
+#include "cuda/runtime/cublas_launch.h"
 #include "cuda/runtime/launch.h"
 #include "runtime/fit.h"
 #include "runtime/nvtx.h"
@@ -17,11 +19,13 @@ const plan::CudaCall& as_kernel_call(const plan::Action& action) {
   return *call;
 }
 
+using AnyLaunch = std::variant<Launch, CublasLaunch>;
+
 // Launches its kernels one by one the first time, since a shape may never come again, and as a CUDA graph after that.
 // A graph's kernels cannot be in NVTX ranges, so there is none while a tool listens for those.
 class KernelSequence final : public runtime::Sequence {
  public:
-  KernelSequence(std::shared_ptr<const Gpu> gpu, std::vector<Launch> launches, std::vector<const char*> ranges)
+  KernelSequence(std::shared_ptr<const Gpu> gpu, std::vector<AnyLaunch> launches, std::vector<const char*> ranges)
       : gpu_(std::move(gpu)), driver_(gpu_->driver()), launches_(std::move(launches)), ranges_(std::move(ranges)) {}
 
   void run(std::span<std::byte* const> buffers, StreamHandle stream) override {
@@ -41,8 +45,16 @@ class KernelSequence final : public runtime::Sequence {
     // A failure part way leaves no half-patched graph behind.
     std::shared_ptr<void> executable = std::move(executable_);
     for (size_t i = 0; i < launches_.size(); ++i) {
-      if (!launches_[i].bind(driver_, buffers) || !executable) continue;
-      const KernelNodeParams params = launches_[i].node_params();
+      if (auto* product = std::get_if<CublasLaunch>(&launches_[i])) {
+        // A library's kernels cannot be patched, so a graph waits until its addresses stay.
+        if (!product->bind(buffers)) continue;
+        executable.reset();
+        has_run_ = false;
+        continue;
+      }
+      auto& kernel = std::get<Launch>(launches_[i]);
+      if (!kernel.bind(driver_, buffers) || !executable) continue;
+      const KernelNodeParams params = kernel.node_params();
       driver_.check(driver_.graph_patch(executable.get(), nodes_[i], &params), "change an address in a graph");
     }
     executable_ = std::move(executable);
@@ -52,7 +64,8 @@ class KernelSequence final : public runtime::Sequence {
     // Graphs have held dependent launches since CUDA 12.3.
     const bool can_overlap = gpu_->target().architecture >= 90 && driver_.version >= 12030;
     const runtime::NvtxRange range(ranges_[i]);
-    launches_[i].start(driver_, stream, can_overlap && i > 0);
+    if (const auto* product = std::get_if<CublasLaunch>(&launches_[i])) return product->start(stream);
+    std::get<Launch>(launches_[i]).start(driver_, stream, can_overlap && i > 0);
   }
 
   Handle last_captured_node(Handle stream) const {
@@ -72,7 +85,7 @@ class KernelSequence final : public runtime::Sequence {
     graph_ = gpu_->capture(stream.get(), [&] {
       for (size_t i = 0; i < launches_.size(); ++i) {
         start(i, stream.get());
-        nodes_.push_back(last_captured_node(stream.get()));
+        nodes_.push_back(std::holds_alternative<Launch>(launches_[i]) ? last_captured_node(stream.get()) : nullptr);
       }
     });
     turn.unlock();
@@ -81,7 +94,7 @@ class KernelSequence final : public runtime::Sequence {
 
   std::shared_ptr<const Gpu> gpu_;
   const Driver& driver_;
-  std::vector<Launch> launches_;
+  std::vector<AnyLaunch> launches_;
   std::vector<const char*> ranges_;  // One for each launch
   bool has_run_ = false;
   std::shared_ptr<void> graph_, executable_;
@@ -96,6 +109,10 @@ class CudaModule final : public runtime::Module {
     for (const plan::Step& step : plan.steps) {
       for (const plan::Variant& variant : step.variants) {
         if (std::holds_alternative<plan::PluginCall>(variant.action)) continue;
+        if (std::holds_alternative<plan::CublasCall>(variant.action)) {
+          if (!cublas_) within(formatted("step \"{}\"", step.name), [&] { cublas_.emplace(*gpu_); });
+          continue;
+        }
         const plan::CudaCall& call = as_kernel_call(variant.action);
         shared_bytes[call.kernel] = std::max(shared_bytes[call.kernel], call.shared_bytes);
       }
@@ -106,12 +123,18 @@ class CudaModule final : public runtime::Module {
 
   std::unique_ptr<runtime::Sequence> prepare(std::span<const plan::Action* const> actions,
                                              std::span<const int64_t> symbols) const override {
-    std::vector<Launch> launches;
+    std::vector<AnyLaunch> launches;
     std::vector<const char*> ranges;
     for (const plan::Action* action : actions) {
-      const plan::CudaCall& call = as_kernel_call(*action);
-      if (call.blocks.evaluate(symbols) <= 0) continue;
-      launches.emplace_back(call, plan_, functions_[call.kernel], symbols);
+      if (const auto* product = std::get_if<plan::CublasCall>(action)) {
+        if (product->rows.evaluate(symbols) <= 0) continue;
+        const Gpu::Scope scope(*gpu_);
+        launches.emplace_back(CublasLaunch(*product, plan_, cublas_.value(), symbols));
+      } else {
+        const plan::CudaCall& call = as_kernel_call(*action);
+        if (call.blocks.evaluate(symbols) <= 0) continue;
+        launches.emplace_back(Launch(call, plan_, functions_[call.kernel], symbols));
+      }
       ranges.push_back(range_names_.of(action));
     }
     return std::make_unique<KernelSequence>(gpu_, std::move(launches), std::move(ranges));
@@ -147,6 +170,7 @@ class CudaModule final : public runtime::Module {
   runtime::RangeNames range_names_;
   std::vector<std::shared_ptr<void>> modules_;
   std::vector<Handle> functions_;
+  std::optional<CublasSession> cublas_;
 };
 
 }  // namespace

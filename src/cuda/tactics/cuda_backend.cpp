@@ -12,6 +12,7 @@
 #include "cuda/tactics/attention_source.h"
 #include "cuda/tactics/convolution_call.h"
 #include "cuda/tactics/convolution_estimate.h"
+#include "cuda/tactics/cublas_candidates.h"
 #include "cuda/tactics/few_rows.h"
 #include "cuda/tactics/irregular_calls.h"
 #include "cuda/tactics/loop_kernel.h"
@@ -57,6 +58,7 @@ class CudaBackend final : public lower::Backend {
       std::get<plan::CudaCall>(tactic.candidate.action).kernel = kernels_.add(std::move(tactic.source));
       choice.candidates.push_back(std::move(tactic.candidate));
     }
+    if (options_.cublas_lt) add_cublas_candidates(product, operands.stored, builder, choice);
     builder.add_step(std::move(choice));
   }
 
@@ -104,7 +106,8 @@ class CudaBackend final : public lower::Backend {
 
   std::string code_version(const lower::Choice& choice) const override {
     return kernels_.headers_digest() + join(choice.candidates, "", [&](const lower::Candidate& candidate) {
-             return digest(kernels_.source(std::get<plan::CudaCall>(candidate.action).kernel));
+             const auto* call = std::get_if<plan::CudaCall>(&candidate.action);
+             return call != nullptr ? digest(kernels_.source(call->kernel)) : "";
            });
   }
 

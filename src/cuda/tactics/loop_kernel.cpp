@@ -142,7 +142,7 @@ class KernelWriter {
 
   std::string is_in_row(int lane) {
     const int first = lane / width_ * team_;
-    if (!has_rows_ || provably_at_most(first + team_, row_vectors_)) return "true";
+    if (provably_at_most(first + team_, row_vectors_)) return "true";
     return define("bool", formatted("member + {} < {}", first, indices_.print(row_vectors_)));
   }
 

@@ -1,0 +1,82 @@
+#include "cuda/runtime/toolkit_library.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <vector>
+
+#include "base/text.h"
+#include "cuda/runtime/driver.h"
+
+namespace trivet::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// Where pip may have put NVIDIA's wheels: beside this library, or in the environment that holds it or is active.
+std::vector<fs::path> package_folders() {
+  std::error_code ignored;
+  std::vector<fs::path> prefixes{fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path(),
+                                 environment("VIRTUAL_ENV"), environment("CONDA_PREFIX")};
+  std::vector<fs::path> folders;
+  Dl_info self{};
+  if (dladdr(reinterpret_cast<void*>(&environment), &self) != 0 && self.dli_fname != nullptr) {
+    for (fs::path up = fs::canonical(self.dli_fname, ignored); up.has_relative_path(); up = up.parent_path()) {
+      if (up.filename() == "site-packages" || up.filename() == "dist-packages") folders.push_back(up);
+    }
+  }
+  for (const fs::path& prefix : prefixes) {
+    if (prefix.empty()) continue;
+    for (const fs::directory_entry& entry : fs::directory_iterator(prefix / "lib", ignored)) {
+      if (entry.path().filename().string().starts_with("python3")) folders.push_back(entry.path() / "site-packages");
+    }
+  }
+  return folders;
+}
+
+void* open_major_version(std::string_view stem, std::string_view wheel_folder, int major) {
+  const std::string name = formatted("{}.so.{}", stem, major);
+  if (void* library = dlopen(name.c_str(), RTLD_NOW)) return library;
+  std::vector<fs::path> folders;
+  for (const std::string& toolkit :
+       {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string("/usr/local/cuda")}) {
+    if (!toolkit.empty()) folders.push_back(fs::path(toolkit) / "lib64");
+  }
+  for (const fs::path& packages : package_folders()) {
+    folders.push_back(packages / "nvidia" / (major == 12 ? std::string(wheel_folder) : formatted("cu{}", major)) /
+                      "lib");
+  }
+  for (const fs::path& folder : folders) {
+    if (void* library = open_library_file(folder / name)) return library;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void* open_library_file(const fs::path& file) {
+  std::error_code ignored;
+  if (!fs::exists(file, ignored)) return nullptr;
+  // NVRTC asks the loader for its builtins by name, which finds them in such a folder only if they are loaded already.
+  for (const fs::directory_entry& entry : fs::directory_iterator(file.parent_path(), ignored)) {
+    if (entry.path().filename().string().starts_with("libnvrtc-builtins.so.")) dlopen(entry.path().c_str(), RTLD_NOW);
+  }
+  return dlopen(file.c_str(), RTLD_NOW);
+}
+
+int newest_usable_cuda() { return std::max(installed_driver_version().value_or(13000) / 1000, 12); }
+
+void* open_toolkit_library(std::string_view stem, std::string_view wheel_folder) {
+  for (int major = newest_usable_cuda(); major >= 12; --major) {
+    if (void* library = open_major_version(stem, wheel_folder, major)) return library;
+  }
+  return nullptr;
+}
+
+}  // namespace trivet::cuda
