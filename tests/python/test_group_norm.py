@@ -40,7 +40,12 @@ def test_a_norm_of_an_image_far_from_zero(device, norm, sizes):
 @pytest.mark.usefixtures("nvrtc")
 @pytest.mark.parametrize("norm", NORMS)
 def test_no_copy_of_the_image_is_stored(norm):
-    engine = trivet.compile(model_of(norm, "1, 24, 64, 64").SerializeToString(), target="sm_90", precision="fp16")
+    engine = trivet.compile(
+        model_of(norm, "1, 24, 64, 64").SerializeToString(),
+        target="sm_90",
+        precision="fp16",
+        output_formats={"y": "fp16"},
+    )
     assert len(steps_of(engine)) <= 9
     assert trivet.inspect(engine)["memory"]["activations"][0] < 2.2 * 24 * 64 * 64 * 2
 
