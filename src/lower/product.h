@@ -52,9 +52,11 @@ struct StoredProduct {
   std::vector<View> operands;  // Of the result's shape, with stride 0 where they broadcast
   View result;
   bool is_batched = false;
+  // Channels of each group but the last, which may have fewer; 0 without groups. The filter's c counts within a group.
+  int64_t group_inputs = 0, group_outputs = 0;
 };
 
-// The same work, for one group, as a plain loop over the same buffers: the oracle for a tuned kernel, and its fallback.
+// The same work as a plain loop over the same buffers: the oracle for a tuned kernel, and its fallback.
 plan::LoopCall reference_loop(const StoredProduct& product);
 
 }  // namespace trivet::lower

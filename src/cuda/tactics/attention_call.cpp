@@ -95,6 +95,13 @@ plan::LoopCall attention_loop(const lower::StoredAttention& stored) {
   return builder.call();
 }
 
+void add_score_arguments(plan::CudaCall& call, const lower::StoredAttention& stored) {
+  for (const lower::View& operand : stored.operands) {
+    call.arguments.emplace_back(operand.address());
+    call.arguments.emplace_back(plan::Int32s{{operand.strides.begin(), operand.strides.end() - 1}});
+  }
+}
+
 plan::CudaCall attention_call(const lower::StoredAttention& stored, const AttentionProblem& problem,
                               const AttentionConfig& config) {
   const Dim& heads = stored.queries.shape[1];
@@ -106,10 +113,7 @@ plan::CudaCall attention_call(const lower::StoredAttention& stored, const Attent
       .arguments = {operand_map(stored.queries, 64), operand_map(stored.keys, config.keys),
                     operand_map(stored.values, value_rows), batch_map(stored.result, 64, 128),
                     plan::Int32s{{problem.queries, problem.keys, heads, floor_div(heads, stored.keys.shape[1])}}}};
-  for (const lower::View& operand : stored.operands) {
-    call.arguments.emplace_back(operand.address());
-    call.arguments.emplace_back(plan::Int32s{{operand.strides.begin(), operand.strides.end() - 1}});
-  }
+  add_score_arguments(call, stored);
   return call;
 }
 

@@ -13,6 +13,9 @@ lower::StoredAttention store_operands(const lower::Attention& attention, const l
 // The same work as a plain loop over the same buffers: the kernel's oracle.
 plan::LoopCall attention_loop(const lower::StoredAttention& stored);
 
+// Those of ScoreSource::parameters.
+void add_score_arguments(plan::CudaCall& call, const lower::StoredAttention& stored);
+
 // All but the kernel.
 plan::CudaCall attention_call(const lower::StoredAttention& stored, const AttentionProblem& problem,
                               const AttentionConfig& config);

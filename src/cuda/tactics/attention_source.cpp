@@ -70,15 +70,19 @@ std::string score_struct(const lower::StoredAttention& stored) {
 
 }  // namespace
 
+ScoreSource score_source(const lower::StoredAttention& stored) {
+  ScoreSource source{score_struct(stored)};
+  for (size_t i = 0; i < stored.operands.size(); ++i) {
+    source.parameters +=
+        formatted(", const {0}* operand{1}, const Place strides{1}", element_type(stored.operands[i].type), i + 1);
+    source.arguments += formatted("operand{0}, strides{0}, ", i + 1);
+  }
+  return source;
+}
+
 std::string attention_source(const AttentionProblem& problem, const AttentionConfig& config,
                              const lower::StoredAttention& stored) {
-  std::string parameters;
-  std::string arguments;
-  for (size_t i = 0; i < stored.operands.size(); ++i) {
-    parameters +=
-        formatted(", const {0}* operand{1}, const Place strides{1}", element_type(stored.operands[i].type), i + 1);
-    arguments += formatted("operand{0}, strides{0}, ", i + 1);
-  }
+  const auto [definition, parameters, arguments] = score_source(stored);
   return formatted(R"(#include "attention.cuh"
 {}
 {}
@@ -91,7 +95,7 @@ extern "C" __global__ void __launch_bounds__({}, {})
   Attention<Config, Score>(shared, tensors, sizes).run({{{}}});
 }}
 )",
-                   config_struct(problem, config), score_struct(stored), config.threads(), config.blocks,
+                   config_struct(problem, config), definition, config.threads(), config.blocks,
                    plan::kKernelEntry, parameters, arguments);
 }
 

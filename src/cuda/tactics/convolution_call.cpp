@@ -106,13 +106,28 @@ bool can_overwrite(const lower::View& residual, const lower::StoredProduct& stor
 
 }  // namespace
 
+const lower::View& residual_or_result(const ConvolutionOperands& operands) {
+  const auto role = std::ranges::find(operands.roles, OperandRole::Residual);
+  return role != operands.roles.end() ? operands.stored.operands[role - operands.roles.begin()] : operands.stored.result;
+}
+
+void add_epilogue_arguments(plan::CudaCall& call, const ConvolutionOperands& operands) {
+  const lower::StoredProduct& stored = operands.stored;
+  for (size_t i = 0; i < operands.roles.size(); ++i) {
+    const lower::View& operand = stored.operands[i];
+    if (operands.roles[i] != OperandRole::Residual) {
+      call.arguments.emplace_back(operand.address());
+    } else if (can_overwrite(operand, stored)) {
+      call.in_place = {{operand.buffer, stored.result.buffer}};
+    }
+    if (operands.roles[i] == OperandRole::Strided) call.arguments.emplace_back(plan::Int32s{operand.strides});
+  }
+}
+
 plan::CudaCall convolution_call(const ConvolutionOperands& operands, const ConvolutionConfig& config,
                                 const plan::Target& target, bool backwards) {
   const ConvolutionProblem& problem = operands.problem;
   const lower::StoredProduct& stored = operands.stored;
-  const auto role = std::find(operands.roles.begin(), operands.roles.end(), OperandRole::Residual);
-  const lower::View* residual =
-      role != operands.roles.end() ? &stored.operands[role - operands.roles.begin()] : nullptr;
 
   // Parameters that this product has no use for repeat a neighbour.
   plan::CudaCall call{.blocks = block_count(problem, config, target),
@@ -124,19 +139,13 @@ plan::CudaCall convolution_call(const ConvolutionOperands& operands, const Convo
                           image_map(stored.terms.back(), problem, config),
                           filter_map(stored.terms.front(), operands, config),
                           filter_map(stored.terms.back(), operands, config),
-                          tile_map(residual != nullptr ? *residual : stored.result, problem, config),
+                          tile_map(residual_or_result(operands), problem, config),
                           tile_map(stored.result, problem, config),
                           plan::Address{stored.terms.front().filter, 0},
                           plan::Address{stored.terms.back().filter, 0},
                           geometry(operands, config, backwards),
                       }};
-  for (size_t i = 0; i < operands.roles.size(); ++i) {
-    if (operands.roles[i] != OperandRole::Residual) call.arguments.emplace_back(stored.operands[i].address());
-    if (operands.roles[i] == OperandRole::Strided)
-      call.arguments.emplace_back(plan::Int32s{stored.operands[i].strides});
-  }
-  if (residual != nullptr && can_overwrite(*residual, stored))
-    call.in_place = {{residual->buffer, stored.result.buffer}};
+  add_epilogue_arguments(call, operands);
   return call;
 }
 

@@ -36,8 +36,12 @@ bool wants_space_to_depth(const lower::Product::Term& term) {
   const auto& [down, across] = term.window;
   const bool narrow = down.size * across.size > 1 && term.image->shape[3].value() * size_of(term.image->type) < 32;
   const bool no_gaps = down.stride <= down.size && across.stride <= across.size;
-  return down.dilation == 1 && across.dilation == 1 &&
-         ((narrow && no_gaps) || std::max(down.stride, across.stride) > kMostStride);
+  return down.dilation == 1 && across.dilation == 1 && narrow && no_gaps;
+}
+
+bool needs_space_to_depth(const lower::Product::Term& term) {
+  const auto& [down, across] = term.window;
+  return down.dilation == 1 && across.dilation == 1 && std::max(down.stride, across.stride) > kMostStride;
 }
 
 // Pads [N, H, W, C] to `height` by `width` cells of one stride each, and makes each cell's pixels its channels.
@@ -81,13 +85,26 @@ bool can_slide(const lower::Product::Term& term) {
   return std::all_of(term.window.begin(), term.window.end(), [&](const WindowAxis& axis) {
     // Cells of a long stride that skips pixels would be mostly zeros.
     if (axis.stride > std::max(kMostStride, axis.size)) return false;
-    if (wants_space_to_depth(term)) return (axis.size - 1) / axis.stride <= kMostCorner;
+    if (wants_space_to_depth(term) || needs_space_to_depth(term)) return (axis.size - 1) / axis.stride <= kMostCorner;
     return axis.stride <= kMostStride && axis.span() - 1 <= kMostCorner;
   });
 }
 
-Operand store_image(const lower::Product::Term& term, const Shape& result, lower::StepBuilder& builder) {
-  if (wants_space_to_depth(term)) return store_as_cells(term, result, builder);
+// A thread keeps a whole line of its window in registers.
+bool suits_depthwise_kernel(const lower::Product& product) {
+  constexpr int64_t kMostTapsAcross = 32, kLongestStride = 4, kWidestSpan = 1 << 16;
+  const lower::Product::Term& term = product.terms.front();
+  const auto is_short = [](const WindowAxis& axis) { return axis.stride <= kLongestStride && axis.span() <= kWidestSpan; };
+  return product.groups > 1 && product.shape[3] == product.groups && term.image->shape[3] == product.groups &&
+         term.window[1].size <= kMostTapsAcross && std::ranges::all_of(term.window, is_short);
+}
+
+Operand store_image(const lower::Product& product, const lower::Product::Term& term, ProductKernel kernel,
+                    lower::StepBuilder& builder) {
+  const bool by_copy_engine = kernel == ProductKernel::Wgmma;
+  if (product.groups == 1 && (wants_space_to_depth(term) || (by_copy_engine && needs_space_to_depth(term))))
+    return store_as_cells(term, product.shape, builder);
+  if (!by_copy_engine) return {builder.rows(term.image), term.filter, term.window};
   Value image = term.image;
   Window window = term.window;
   // An image that may be empty has no memory to describe, though its padding has sums.
@@ -131,6 +148,40 @@ lower::StoredProduct::Term store_filter(const Operand& operand, const Convolutio
   };
   const Value padded = pad_with_zeros(operand.filter, {0, 0, 0, 0}, shape);
   return {operand.image, builder.pack(padded, element_count(shape), placement), placement, operand.window};
+}
+
+// Joins groups until their inputs are whole pieces of 16 bytes, and their outputs whole eights that about fill a strip
+// of 32. The filter is a constant, so the weights between one group and another are zero.
+lower::StoredProduct::Term store_grouped_filter(const Operand& operand, int64_t groups, lower::StoredProduct& stored,
+                                                lower::StepBuilder& builder) {
+  const Shape& shape = operand.filter->shape;
+  const int64_t inputs = shape[3].value(), outputs = shape[0].value() / groups;
+  const int64_t piece = kRowAlignment / size_of(operand.image.type);
+  const int64_t fewest = std::lcm(piece / std::gcd(piece, inputs), 8 / std::gcd(8, outputs));
+  const int64_t joined = std::min(fewest * std::max<int64_t>(32 / (fewest * outputs), 1), groups);
+  stored.group_inputs = joined * inputs;
+  stored.group_outputs = joined * outputs;
+
+  const Shape packed{ceil_div(groups, joined), filter_rows(joined * outputs), shape[1], shape[2], round_up(joined * inputs, piece)};
+  const lower::Placement placement = [packed, width = joined * outputs](std::span<const Dim> index) {
+    return dot(std::array{floor_div(index[0], width), filter_row(mod(index[0], width)), index[1], index[2], index[3]},
+               row_major_strides(packed));
+  };
+  const auto in_own_group = [&](std::span<const Dim> index) {
+    return placement(index) + mod(floor_div(index[0], outputs), joined) * inputs;
+  };
+  return {operand.image, builder.pack(operand.filter, element_count(packed), in_own_group), placement, operand.window};
+}
+
+lower::StoredProduct::Term store_depthwise_filter(const Operand& operand, lower::StoredProduct& stored,
+                                                  lower::StepBuilder& builder) {
+  stored.group_inputs = stored.group_outputs = 1;
+  const Shape& shape = operand.filter->shape;
+  const Shape packed{shape[1], shape[2], depthwise_filter_pitch(shape[0])};
+  const lower::Placement placement = [packed](std::span<const Dim> index) {
+    return dot(std::array{index[1], index[2], index[0]}, row_major_strides(packed));
+  };
+  return {operand.image, builder.pack(operand.filter, element_count(packed), placement), placement, operand.window};
 }
 
 lower::View store_vector(Value operand, const Shape& result, lower::StepBuilder& builder) {
@@ -183,30 +234,34 @@ Dim step_count(const lower::View& image, std::span<const WindowAxis, 2> window, 
 
 Dim filter_rows(const Dim& channels) { return round_up(channels, 32); }
 
+Dim depthwise_filter_pitch(const Dim& channels) { return round_up(channels, 64); }
+
 bool is_plain_matrix(const lower::StoredProduct::Term& term) {
   return row_pitch(term.image) && std::all_of(term.window.begin(), term.window.end(), [](const auto& axis) {
            return axis.size == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0;
          });
 }
 
-bool is_within_reach(const lower::Product& product) {
-  if (!product.is_batched) return product.groups == 1 && std::ranges::all_of(product.terms, can_slide);
+bool is_within_reach(const lower::Product& product, ProductKernel kernel) {
+  if (kernel == ProductKernel::Depthwise) return suits_depthwise_kernel(product);
+  if (product.groups > 1) return kernel == ProductKernel::Mma && product.terms.front().filter->constant;
+  if (!product.is_batched) return kernel == ProductKernel::Mma || std::ranges::all_of(product.terms, can_slide);
   constexpr int64_t kLeastSide = 16;
   const Dim& depth = product.terms.front().image->shape[3];
   return provably_less(0, depth) &&
          std::min({depth.range().max, product.shape[2].range().max, product.shape[3].range().max}) >= kLeastSide;
 }
 
-ConvolutionOperands store_operands(const lower::Product& product, const lower::View& result,
+ConvolutionOperands store_operands(const lower::Product& product, ProductKernel kernel, const lower::View& result,
                                    lower::StepBuilder& builder) {
   std::vector<Operand> terms;
   terms.reserve(product.terms.size());
-  for (const lower::Product::Term& term : product.terms) terms.push_back(store_image(term, product.shape, builder));
+  for (const lower::Product::Term& term : product.terms) terms.push_back(store_image(product, term, kernel, builder));
 
   ConvolutionOperands operands{
       .problem = {.element_type = terms.front().image.type,
                   .result_type = product.type,
-                  .row_bytes = choose_row_bytes(terms),
+                  .row_bytes = kernel == ProductKernel::Wgmma ? choose_row_bytes(terms) : kRowAlignment,
                   .channels = product.shape[3],
                   .pixels = element_count(std::span(product.shape).first(3))},
       .stored = {.epilogue = product.epilogue, .result = result, .is_batched = product.is_batched}};
@@ -217,7 +272,13 @@ ConvolutionOperands store_operands(const lower::Product& product, const lower::V
     operands.filter_counts = {terms.front().filter->shape[0], terms.front().filter->shape[1]};
   }
   for (const Operand& term : terms) {
-    operands.stored.terms.push_back(store_filter(term, problem, builder));
+    if (kernel == ProductKernel::Depthwise) {
+      operands.stored.terms.push_back(store_depthwise_filter(term, operands.stored, builder));
+    } else if (product.groups > 1) {
+      operands.stored.terms.push_back(store_grouped_filter(term, product.groups, operands.stored, builder));
+    } else {
+      operands.stored.terms.push_back(store_filter(term, problem, builder));
+    }
     problem.plain_images &= !product.is_batched && is_plain_matrix(operands.stored.terms.back());
     operands.constant_filters &= term.filter->constant;
     problem.steps += step_count(term.image, term.window, problem.row_bytes);

@@ -69,8 +69,8 @@ std::string epilogue_struct(const ConvolutionProblem& problem, const loop::Progr
 
 }  // namespace
 
-std::string convolution_source(const ConvolutionProblem& problem, const ConvolutionConfig& config,
-                               const loop::Program& epilogue, const std::vector<OperandRole>& roles) {
+EpilogueSource epilogue_source(const ConvolutionProblem& problem, const loop::Program& epilogue,
+                               const std::vector<OperandRole>& roles) {
   std::string members;
   std::string parameters;
   std::string arguments;
@@ -90,7 +90,12 @@ std::string convolution_source(const ConvolutionProblem& problem, const Convolut
       arguments += formatted("operand{0}, strides{0}, ", operand);
     }
   }
+  return {epilogue_struct(problem, epilogue, roles, members), parameters, vectors, arguments};
+}
 
+std::string convolution_source(const ConvolutionProblem& problem, const ConvolutionConfig& config,
+                               const loop::Program& epilogue, const std::vector<OperandRole>& roles) {
+  const auto [definition, parameters, vectors, arguments] = epilogue_source(problem, epilogue, roles);
   return formatted(R"(#include "convolution.cuh"
 {}
 {}
@@ -105,7 +110,7 @@ extern "C" __global__ void __launch_bounds__({}, {})
   Convolution<Config, Epilogue>(shared, tensors, geometry).run({{{}}});
 }}
 )",
-                   config_struct(problem, config), epilogue_struct(problem, epilogue, roles, members), config.threads(),
+                   config_struct(problem, config), definition, config.threads(),
                    config.blocks, plan::kKernelEntry, parameters, vectors, arguments);
 }
 

@@ -16,6 +16,16 @@ enum class OperandRole : uint8_t {
   Strided,   // Anything else, loaded an element at a time
 };
 
+// An Epilogue, which takes a Config::Sum, and the parts of an entry point that feed it.
+struct EpilogueSource {
+  std::string definition;
+  std::string parameters;  // Each after a comma
+  std::string vectors;     // Those of the parameters that the kernel reads itself
+  std::string arguments;   // Of the Epilogue's members
+};
+EpilogueSource epilogue_source(const ConvolutionProblem& problem, const loop::Program& epilogue,
+                               const std::vector<OperandRole>& roles);
+
 // The entry point's parameters are the two images, the two filters, the residual and the result as tensor maps, the
 // filters' addresses, the Geometry, and a pointer for each operand but the residual, followed by Strides if it is
 // strided.

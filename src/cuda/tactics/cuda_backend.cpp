@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "cuda/jit/kernel_library.h"
@@ -13,32 +12,56 @@
 #include "cuda/tactics/convolution_call.h"
 #include "cuda/tactics/convolution_estimate.h"
 #include "cuda/tactics/cublas_candidates.h"
+#include "cuda/tactics/depthwise.h"
 #include "cuda/tactics/few_rows.h"
+#include "cuda/tactics/generation.h"
 #include "cuda/tactics/irregular_calls.h"
 #include "cuda/tactics/loop_kernel.h"
+#include "cuda/tactics/mma_attention.h"
+#include "cuda/tactics/mma_convolution.h"
+#include "shape/optimum.h"
 
 namespace trivet::cuda {
 namespace {
 
-constexpr int kOldestArchitecture = 75;
-constexpr int kHopper = 90;
+std::vector<Tactic> wgmma_tactics(const ConvolutionOperands& operands, const plan::Target& target, bool backwards) {
+  const ConvolutionProblem& problem = operands.problem;
+  std::vector<Tactic> tactics;
+  for (const ConvolutionConfig& config : candidates(problem, target)) {
+    tactics.push_back({convolution_source(problem, config, operands.stored.epilogue, operands.roles),
+                       {config.name(), convolution_call(operands, config, target, backwards),
+                        [=](std::span<const int64_t> symbols) { return estimate(problem, config, target, symbols); }}});
+  }
+  return tactics;
+}
+
+std::vector<Tactic> wgmma_tactics(const lower::StoredAttention& stored, const AttentionProblem& problem,
+                                  const plan::Target& target) {
+  std::vector<Tactic> tactics;
+  for (const AttentionConfig& config : candidates(problem, target)) {
+    tactics.push_back({attention_source(problem, config, stored),
+                       {config.name(), attention_call(stored, problem, config),
+                        [=](std::span<const int64_t> symbols) { return estimate(problem, config, target, symbols); }}});
+  }
+  return tactics;
+}
 
 class CudaBackend final : public lower::Backend {
  public:
   CudaBackend(BackendOptions options, ThreadPool& pool, const Logger& logger)
-      : options_(std::move(options)), kernels_(options_.target.architecture, pool, logger) {
-    for (const Symbol& symbol : options_.symbols) optimum_.push_back(symbol.opt);
-  }
+      : options_(std::move(options)),
+        generation_(generation_of(options_.target)),
+        kernels_(options_.target.architecture, pool, logger),
+        optimum_(optimum_of(options_.symbols)) {}
 
   int row_alignment() const override { return kRowAlignment; }
   int64_t longest_reduced_row() const override { return kLongestRow; }
 
-  bool has_tactic_for(const lower::Product& product) const override {
-    return has_tensor_cores_for(product.anchor, product.terms.front().image->type) && is_within_reach(product);
-  }
+  bool has_tactic_for(const lower::Product& product) const override { return kernel_for(product).has_value(); }
 
   void add_product(const lower::Product& product, const lower::View& result, lower::StepBuilder& builder) override {
-    const ConvolutionOperands operands = store_operands(product, result, builder);
+    const ProductKernel kernel = kernel_for(product).value();
+    const ConvolutionOperands operands = store_operands(product, kernel, result, builder);
     const ConvolutionProblem& problem = operands.problem;
     const plan::Target& target = options_.target;
     // The end of a large image that was written last is still in the cache, so layers take turns in direction.
@@ -47,24 +70,19 @@ class CudaBackend final : public lower::Backend {
 
     lower::Choice choice{.reference = reference_loop(operands.stored), .work = problem.pixels};
     choice.describe = [=](std::span<const int64_t> symbols) { return describe(problem, symbols); };
-    for (const ConvolutionConfig& config : candidates(problem, target)) {
-      plan::CudaCall call = convolution_call(operands, config, target, backwards);
-      call.kernel = kernels_.add(convolution_source(problem, config, product.epilogue, operands.roles));
-      choice.candidates.push_back({config.name(), std::move(call), [=](std::span<const int64_t> symbols) {
-                                     return estimate(problem, config, target, symbols);
-                                   }});
-    }
-    for (FewRowsTactic& tactic : few_rows_tactics(operands, target)) {
-      std::get<plan::CudaCall>(tactic.candidate.action).kernel = kernels_.add(std::move(tactic.source));
-      choice.candidates.push_back(std::move(tactic.candidate));
-    }
+    if (kernel == ProductKernel::Wgmma) add_candidates(choice, wgmma_tactics(operands, target, backwards));
+    if (kernel == ProductKernel::Mma) add_candidates(choice, mma_tactics(operands, target, generation_, backwards));
+    if (kernel == ProductKernel::Depthwise) add_candidates(choice, depthwise_tactics(operands, target, backwards));
+    if (generation_ != Generation::Turing) add_candidates(choice, few_rows_tactics(operands, target));
     if (options_.cublas_lt) add_cublas_candidates(product, operands.stored, builder, choice);
     builder.add_step(std::move(choice));
   }
 
   bool has_tactic_for_attention(const lower::Attention& attention) const override {
-    return has_tensor_cores_for(attention.anchor, attention.queries->type) &&
-           !candidates(problem_of(attention), options_.target).empty();
+    if (!has_tensor_cores_for(attention.anchor, attention.queries->type)) return false;
+    const AttentionProblem problem = problem_of(attention);
+    return generation_ == Generation::Hopper ? !candidates(problem, options_.target).empty()
+                                             : has_mma_tactic(problem, options_.target);
   }
 
   void add_attention(const lower::Attention& attention, const lower::View& result,
@@ -74,13 +92,8 @@ class CudaBackend final : public lower::Backend {
     const plan::Target& target = options_.target;
     lower::Choice choice{.reference = attention_loop(stored), .work = problem.heads * problem.queries * problem.keys};
     choice.describe = [=](std::span<const int64_t> symbols) { return describe(problem, symbols); };
-    for (const AttentionConfig& config : candidates(problem, target)) {
-      plan::CudaCall call = attention_call(stored, problem, config);
-      call.kernel = kernels_.add(attention_source(problem, config, stored));
-      choice.candidates.push_back({config.name(), std::move(call), [=](std::span<const int64_t> symbols) {
-                                     return estimate(problem, config, target, symbols);
-                                   }});
-    }
+    add_candidates(choice, generation_ == Generation::Hopper ? wgmma_tactics(stored, problem, target)
+                                                             : mma_tactics(stored, problem, target, generation_));
     builder.add_step(std::move(choice));
   }
 
@@ -113,11 +126,27 @@ class CudaBackend final : public lower::Backend {
 
  private:
   bool has_tensor_cores_for(graph::Value anchor, DType operands) const {
-    return options_.target.architecture == kHopper &&
-           (operands != DType::Float32 || allows_tf32(anchor, options_.precisions));
+    return has_tensor_cores(generation_, operands) && (operands != DType::Float32 || allows_tf32(anchor, options_.precisions));
+  }
+
+  // The first that can do it.
+  std::optional<ProductKernel> kernel_for(const lower::Product& product) const {
+    using enum ProductKernel;
+    if (is_within_reach(product, Depthwise)) return Depthwise;
+    if (!has_tensor_cores_for(product.anchor, product.terms.front().image->type)) return std::nullopt;
+    if (generation_ == Generation::Hopper && is_within_reach(product, Wgmma)) return Wgmma;
+    return is_within_reach(product, Mma) ? std::optional(Mma) : std::nullopt;
+  }
+
+  void add_candidates(lower::Choice& choice, std::vector<Tactic> tactics) {
+    for (Tactic& tactic : tactics) {
+      std::get<plan::CudaCall>(tactic.candidate.action).kernel = kernels_.add(std::move(tactic.source));
+      choice.candidates.push_back(std::move(tactic.candidate));
+    }
   }
 
   BackendOptions options_;
+  Generation generation_;
   KernelLibrary kernels_;
   std::vector<int64_t> optimum_;
   std::set<plan::BufferId> written_backwards_;
@@ -126,18 +155,13 @@ class CudaBackend final : public lower::Backend {
 }  // namespace
 
 passes::NarrowKernels narrow_kernels(const plan::Target& target) {
-  return {.int8 = target.architecture == kHopper, .fp8 = target.architecture == kHopper};
+  return {.int8 = true, .fp8 = has_fp8(target)};
 }
 
 std::unique_ptr<lower::Backend> make_backend(BackendOptions options, ThreadPool& pool, const Logger& logger) {
-  const plan::Target& target = options.target;
-  if (target.architecture < kOldestArchitecture) {
-    fail("the {} (sm_{}) is older than Trivet supports (sm_{}); choose the CPU (--device=cpu)", target.name,
-         target.architecture, kOldestArchitecture);
-  }
-  if (target.architecture != kHopper) {
-    log(logger, Severity::Warning, "There are no tuned kernels for sm_{}: the engine will be right, but slow.",
-        target.architecture);
+  const Precision products = options.precisions.products;
+  if (generation_of(options.target) == Generation::Turing && (products == Precision::TF32 || products == Precision::BF16)) {
+    log(logger, Severity::Warning, "Turing's tensor cores take only FP16 and INT8, so products will be slow. Try --fp16.");
   }
   return std::make_unique<CudaBackend>(std::move(options), pool, logger);
 }

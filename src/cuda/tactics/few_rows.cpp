@@ -112,13 +112,13 @@ double microseconds(int64_t rows, double channels, int depth_bytes, int warps, c
 
 }  // namespace
 
-std::vector<FewRowsTactic> few_rows_tactics(const ConvolutionOperands& operands, const plan::Target& target) {
+std::vector<Tactic> few_rows_tactics(const ConvolutionOperands& operands, const plan::Target& target) {
   constexpr int64_t kMostDepthBytes = 1 << 20;
   const ConvolutionProblem& problem = operands.problem;
-  std::vector<FewRowsTactic> tactics;
+  std::vector<Tactic> tactics;
   if (!problem.plain_images || operands.stored.terms.size() > 1 || problem.pixels.range().min > kMostRows)
     return tactics;
-  if (problem.element_type == DType::Float32) return tactics;
+  if (problem.element_type == DType::Float32 || operands.stored.group_inputs != 0) return tactics;
   // The padding after a row may hold anything.
   const int64_t bytes = operands.stored.terms.front().image.shape[3].value() * size_of(problem.element_type);
   if (bytes % kRowAlignment != 0 || bytes > kMostDepthBytes) return tactics;
