@@ -42,21 +42,37 @@ struct Fibre {
 inline Fibre fibres[1024];
 inline ucontext_t scheduler;
 inline std::function<void()> kernel_body;
-inline unsigned waiting_threads;
+inline unsigned waiting_threads, waiting_lanes;
 
 inline void __syncthreads() {
   ++waiting_threads;
   swapcontext(&fibres[threadIdx.x].context, &scheduler);
 }
 
-// False unless all threads of a block meet at each barrier. Every argument is 8 bytes. Threads take turns in rising or
-// falling order, as a missing barrier shows in only one of those.
-template <class... Args>
-bool launch_blocks(void (*kernel)(Args...), const uint64_t* arguments, unsigned blocks, unsigned threads, bool rising) {
-  kernel_body = [&] {
-    [&]<size_t... I>(std::index_sequence<I...>) { kernel(std::bit_cast<Args>(arguments[I])...); }
-    (std::index_sequence_for<Args...>());
-  };
+inline void __syncwarp() {
+  ++waiting_lanes;
+  swapcontext(&fibres[threadIdx.x].context, &scheduler);
+}
+
+// Each warp goes as far as it can before the next one starts.
+inline bool run_to_next_barrier(unsigned threads, bool rising) {
+  for (unsigned first = 0; first < threads; first += 32) {
+    do {
+      waiting_lanes = 0;
+      for (unsigned thread = first; thread < std::min(first + 32, threads); ++thread) {
+        threadIdx.x = rising ? thread : threads - 1 - thread;
+        swapcontext(&scheduler, &fibres[threadIdx.x].context);
+      }
+    } while (waiting_lanes == 32);
+    if (waiting_lanes != 0) return false;
+  }
+  return true;
+}
+
+// False unless all threads of a block, or of a warp, meet at each barrier. Threads take turns in rising or falling
+// order, as a missing barrier shows in only one of those.
+inline bool run_blocks(std::function<void()> body, unsigned blocks, unsigned threads, bool rising) {
+  kernel_body = std::move(body);
   gridDim.x = blocks;
   blockDim.x = threads;
   for (unsigned block = 0; block < blocks; ++block) {
@@ -70,12 +86,19 @@ bool launch_blocks(void (*kernel)(Args...), const uint64_t* arguments, unsigned 
     }
     do {
       waiting_threads = 0;
-      for (unsigned thread = 0; thread < threads; ++thread) {
-        threadIdx.x = rising ? thread : threads - 1 - thread;
-        swapcontext(&scheduler, &fibres[threadIdx.x].context);
-      }
+      if (!run_to_next_barrier(threads, rising)) return false;
     } while (waiting_threads == threads);
     if (waiting_threads != 0) return false;
   }
   return true;
+}
+
+// Every argument is 8 bytes.
+template <class... Args>
+bool launch_blocks(void (*kernel)(Args...), const uint64_t* arguments, unsigned blocks, unsigned threads, bool rising) {
+  const auto body = [&] {
+    [&]<size_t... I>(std::index_sequence<I...>) { kernel(std::bit_cast<Args>(arguments[I])...); }
+    (std::index_sequence_for<Args...>());
+  };
+  return run_blocks(body, blocks, threads, rising);
 }

@@ -13,7 +13,8 @@
 
 #define __forceinline__ inline
 #define __global__
-#define __launch_bounds__(threads)
+#define __grid_constant__
+#define __launch_bounds__(...)
 
 // As on the GPU, these must be aligned; the tests compile with -fsanitize=alignment.
 struct alignas(8) uint2 {

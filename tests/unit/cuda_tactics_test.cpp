@@ -76,11 +76,10 @@ std::vector<Case> product_cases() {
        [](Graph& g) {
          return convolve(image(g, {2, 17, 21, 30}), "w", 5, {10, 10});
        }},
-      {"a long stride that skips has no tactic",
+      {"a long stride that skips",
        [](Graph& g) {
          return convolve(image(g, {1, 3, 20, 20}), "w", 5, {2, 9});
-       },
-       0},
+       }},
       {"odd channels",
        [](Graph& g) {
          return convolve(image(g, {2, 67, 5, 4}), "w", 35, {3, 2, 2, 2, 1}, kThree);
@@ -147,11 +146,10 @@ std::vector<Case> product_cases() {
          return matmul(image(g, {40, 3, 20}), image(g, {40, 20, 20}, "z"));
        },
        0},
-      {"groups have no tactic",
+      {"groups",
        [](Graph& g) {
          return convolve(image(g, {1, 8, 4, 4}), "w", 8, kThree, kThree, 4);
-       },
-       0},
+       }},
   };
 }
 

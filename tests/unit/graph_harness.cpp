@@ -29,6 +29,9 @@ class LoopBackend final : public lower::Backend {
   void add_product(const lower::Product& product, const lower::View& result, lower::StepBuilder& builder) override {
     tactics_->add_product(product, result, builder);
   }
+  void add_attention(const lower::Attention& attention, const lower::View& result, lower::StepBuilder& builder) override {
+    tactics_->add_attention(attention, result, builder);
+  }
   void add_irregular(const graph::Irregular& /*op*/, std::span<const lower::View> /*inputs*/,
                      const lower::View& /*result*/, lower::StepBuilder& /*builder*/) override {
     FAIL() << "no loop can do an irregular op";
@@ -79,16 +82,20 @@ std::unique_ptr<graph::Graph> make_graph(const MakeGraph& make) {
   return graph;
 }
 
-plan::Plan lower_to_loops(graph::Graph& graph, lower::Backend* tactics) {
+lower::Lowered lower_with(graph::Graph& graph, lower::Backend* tactics) {
   LoopBackend backend(tactics);
-  lower::Lowered lowered = lower::lower(graph, backend);
+  return lower::lower(graph, backend);
+}
+
+plan::Plan lower_to_loops(graph::Graph& graph, lower::Backend* tactics) {
+  lower::Lowered lowered = lower_with(graph, tactics);
   for (const lower::OpenStep& open : lowered.open_steps) {
     lowered.plan.steps[open.step].variants = {{0, "tuned", open.choice.reference}};
   }
   return std::move(lowered.plan);
 }
 
-std::vector<double> run_plan(plan::Plan plan, const RunLoop& run_loop) {
+std::vector<double> run_plan(plan::Plan plan, const RunLoop& run_loop, const RunKernel& run_kernel) {
   ThreadPool pool(1);
   runtime::run_recipes(plan, pool);
   std::vector<int64_t> symbols;
@@ -102,11 +109,17 @@ std::vector<double> run_plan(plan::Plan plan, const RunLoop& run_loop) {
     memory.emplace_back(count * size_of(buffer.type) + 2 * kGuardBytes, kPoison);
     std::copy_n(data.data(), data.size(), memory.back().begin() + kGuardBytes);
   }
+  std::vector<std::byte*> buffers;
+  for (std::vector<std::byte>& bytes : memory) buffers.push_back(&bytes[kGuardBytes]);
   for (const plan::Step& step : plan.steps) {
+    if (const auto* kernel = std::get_if<plan::CudaCall>(&step.variants.back().action)) {
+      run_kernel(*kernel, buffers, symbols);
+      continue;
+    }
     const auto& call = std::get<plan::LoopCall>(step.variants.back().action);
     verify(call.program);
     std::vector<std::byte*> operands;
-    for (const plan::BufferId buffer : call.operands) operands.push_back(&memory[buffer][kGuardBytes]);
+    for (const plan::BufferId buffer : call.operands) operands.push_back(buffers[buffer]);
     if (run_loop) {
       run_loop(call, operands, symbols);
     } else {

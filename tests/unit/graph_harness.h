@@ -35,15 +35,18 @@ int count_nodes(const graph::Graph& graph) {
   return count;
 }
 
-// Every step is a LoopCall. With `tactics`, products get that back end's layouts and recipes, and its references stand
-// in for its kernels.
+// Steps that are not open are LoopCalls. With `tactics`, products and attention get that back end's layouts and recipes.
+lower::Lowered lower_with(graph::Graph& graph, lower::Backend* tactics);
+// The same, with the references in place of the kernels.
 plan::Plan lower_to_loops(graph::Graph& graph, lower::Backend* tactics = nullptr);
 
 using RunLoop = std::function<void(const plan::LoopCall&, std::span<std::byte* const>, std::span<const int64_t>)>;
+// It gets all the plan's buffers.
+using RunKernel = std::function<void(const plan::CudaCall&, std::span<std::byte* const>, std::span<const int64_t>)>;
 
 // All outputs in a row, for random inputs at the symbols' optimum values. Other memory starts as NaN, and a write
 // outside a buffer fails the test. By default the interpreter runs the steps.
-std::vector<double> run_plan(plan::Plan plan, const RunLoop& run_loop = {});
+std::vector<double> run_plan(plan::Plan plan, const RunLoop& run_loop = {}, const RunKernel& run_kernel = {});
 
 // The graph as written: no pass, and no tactic.
 std::vector<double> run_plainly(const MakeGraph& make);

@@ -44,13 +44,14 @@ Nvrtc::Nvrtc() : library_(open_library()) {
   version_ = 1000 * major + 10 * minor;
 }
 
-void Nvrtc::require(int architecture) const {
+int Nvrtc::nearest_known(int architecture) const {
   int count = 0;
   call(library_, "nvrtcGetNumSupportedArchs", &count);
   std::vector<int> known(count);
   call(library_, "nvrtcGetSupportedArchs", known.data());
-  if (std::ranges::count(known, architecture) > 0) return;
-  fail("NVRTC {}.{} cannot compile for sm_{}. Install a newer one, or set TRIVET_NVRTC to its path", version_ / 1000,
+  std::erase_if(known, [&](int each) { return each > architecture; });
+  if (!known.empty()) return std::ranges::max(known);
+  fail("NVRTC {}.{} cannot compile for sm_{}. Install an older one, or set TRIVET_NVRTC to its path", version_ / 1000,
        version_ % 1000 / 10, architecture);
 }
 
@@ -69,7 +70,9 @@ Compiled Nvrtc::compile(const std::string& source, int architecture) const {
   const std::shared_ptr<void> owner(program, [this](void* owned) { call(library_, "nvrtcDestroyProgram", &owned); });
 
   // wgmma needs Hopper's own variant of the architecture.
-  const std::string target = formatted("-arch=sm_{}{}", architecture, architecture == 90 ? "a" : "");
+  const int known = nearest_known(architecture);
+  const bool as_ptx = known != architecture;
+  const std::string target = formatted("-arch={}_{}{}", as_ptx ? "compute" : "sm", known, architecture == 90 ? "a" : "");
   std::vector<const char*> options{target.c_str(), "-std=c++17", "-default-device", "--ptxas-options=--warn-on-spills"};
   if (version_ >= 12090) options.push_back("--no-cache");  // Ours holds the same cubins.
   const int result = call(library_, "nvrtcCompileProgram", program, static_cast<int>(options.size()), options.data());
@@ -79,12 +82,12 @@ Compiled Nvrtc::compile(const std::string& source, int architecture) const {
   std::string log(size + 1, '\0');
   call(library_, "nvrtcGetProgramLog", program, log.data());
   log.resize(log.find('\0'));
-  if (result != 0 || call(library_, "nvrtcGetCUBINSize", program, &size) != 0) {
+  if (result != 0 || call(library_, as_ptx ? "nvrtcGetPTXSize" : "nvrtcGetCUBINSize", program, &size) != 0) {
     fail("NVRTC {}.{} could not compile a kernel for sm_{}: {}", version_ / 1000, version_ % 1000 / 10, architecture,
          log);
   }
   std::vector<std::byte> cubin(size);
-  if (call(library_, "nvrtcGetCUBIN", program, cubin.data()) != 0) fail("NVRTC gave no code for a kernel");
+  if (call(library_, as_ptx ? "nvrtcGetPTX" : "nvrtcGetCUBIN", program, cubin.data()) != 0) fail("NVRTC gave no code for a kernel");
   return {Bytes(std::move(cubin)), std::move(log)};
 }
 

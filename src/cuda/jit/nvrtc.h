@@ -20,10 +20,11 @@ class Nvrtc {
 
   int version() const { return version_; }  // 13000 for 13.0
 
-  // Throws if this version is too old for the architecture.
-  void require(int architecture) const;
+  // The newest that this version knows, up to the given one. Throws if there is none.
+  int nearest_known(int architecture) const;
 
-  // The source may include the headers of cuda/kernels.
+  // The source may include the headers of cuda/kernels. For a GPU that is newer than this version, the "cubin" is PTX
+  // with its closing zero, which the driver compiles as it loads it.
   Compiled compile(const std::string& source, int architecture) const;
 
  private:
