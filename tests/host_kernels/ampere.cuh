@@ -12,6 +12,11 @@ using std::min;
 inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fdividef(float a, float b) { return a / b; }
 
+template <class T>
+T settled(T value) {
+  return value;
+}
+
 inline std::vector<u8> shared_memory;
 inline u32 start_of_shared_memory() { return 0; }
 

@@ -39,12 +39,7 @@ def convolution(seed=0):
 
 
 def build(model, target="sm_90", **options):
-    try:
-        return trivet.compile(model.SerializeToString(), target=target, **options)
-    except trivet.Error as error:
-        if "cannot compile for sm_1" in str(error):
-            pytest.skip(str(error))
-        raise
+    return trivet.compile(model.SerializeToString(), target=target, **options)
 
 
 @pytest.fixture
@@ -68,10 +63,11 @@ def test_kernels_of_every_kind_compile_and_launch_on_a_small_model(architecture,
     engine.save(tmp_path / "engine")
     assert driver.calls("cuInit") == 0
     tactics = {step.tactic for step in engine.steps}
-    tuned = {tactic for tactic in tactics if tactic.startswith(("wgmma", "few_rows"))}
+    tuned = {tactic for tactic in tactics if tactic.startswith("wgmma" if architecture == 90 else "mma")}
     assert tactics - tuned == KINDS
-    assert bool(tuned) == (architecture == 90) == ("no tuned kernels" not in caplog.text)
-    assert any("convolution.cuh" in file.read_text() for file in tmp_path.glob("kernels/*.cu")) == bool(tuned)
+    assert any("convolution.cuh" in file.read_text() for file in tmp_path.glob("kernels/*.cu"))
+    if "holds PTX" in caplog.text:
+        pytest.skip("this NVRTC is older than the target, and the fake driver takes no PTX")
 
     driver.set(architecture=architecture, multiprocessors=4, shared_bytes=SHARED[architecture] * 1024)
     loaded = trivet.load(tmp_path / "engine")
@@ -81,7 +77,25 @@ def test_kernels_of_every_kind_compile_and_launch_on_a_small_model(architecture,
         for batch in (1, 64, 64):
             loaded.enqueue(addresses, {"x": (batch, 16, 12, 12)})
     assert driver.calls("cuLaunchKernelEx") > 2 * len(KINDS)
-    assert (driver.calls("cuTensorMapEncodeTiled") > 0) == bool(tuned)
+    assert (driver.calls("cuTensorMapEncodeTiled") > 0) == (architecture == 90)
+
+
+@pytest.mark.parametrize(("kernels", "tactic"), [("hopper", "wgmma"), ("ampere", "mma"), ("turing", "mma")])
+def test_a_gpu_can_be_held_to_the_kernels_of_an_older_one(kernels, tactic, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRIVET_CUDA_KERNELS", kernels)
+    engine = build(convolution(), precision="fp16", dump_kernels=tmp_path)
+    assert {step.tactic.split("_")[0] for step in engine.steps} == {"loop", tactic}
+    assert any("kIsTuring = 1" in file.read_text() for file in tmp_path.glob("*.cu")) == (kernels == "turing")
+
+    monkeypatch.setenv("TRIVET_CUDA_KERNELS", "volta")
+    with pytest.raises(trivet.Error, match='TRIVET_CUDA_KERNELS is "volta"'):
+        build(convolution())
+
+
+def test_a_gpu_older_than_turing_is_refused_by_name(driver):
+    driver.set(architecture=70)
+    with pytest.raises(trivet.Error, match=r"Fake H100 \(sm_70\) is older.*--device=cpu"):
+        trivet.compile(convolution().SerializeToString())
 
 
 def test_loading_demands_only_the_shared_memory_that_kernels_use(driver, tmp_path):
@@ -131,7 +145,7 @@ def test_an_unknown_target_is_refused_with_the_choices(target):
 def test_the_command_builds_for_a_target_and_says_that_it_does_not_run(command, no_driver):
     result = command.passes("--onnx=m.onnx", "--target=sm_90", "--saveEngine=e")
     assert "[W] The engine is not run: --target=sm_90" in result.stderr
-    assert "no tuned kernels for sm_86" in command.passes("--onnx=m.onnx", "--target=sm_86").stderr
+    assert "Try --fp16" in command.passes("--onnx=m.onnx", "--target=sm_75").stderr
     assert "Choose cpu, sm_75" in command.fails("--onnx=m.onnx", "--target=h100")
     assert command.outputs("--onnx=m.onnx", "--target=cpu")["y"].shape == (2, 3)
 

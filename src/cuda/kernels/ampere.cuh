@@ -9,6 +9,17 @@ __forceinline__ u32 start_of_shared_memory() {
   return u32(__cvta_generic_to_shared(bytes));
 }
 
+// The same value. The compiler cannot take it apart, and so keeps it rather than work it out again in a loop.
+__forceinline__ int settled(int value) {
+  asm("" : "+r"(value));
+  return value;
+}
+__forceinline__ const uint4* settled(const uint4* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 __forceinline__ void store_shared(u32 to, uint4 words) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words.x), "r"(words.y), "r"(words.z),
                "r"(words.w)

@@ -39,11 +39,21 @@ struct Depthwise : Config {
     const Pixel patch = pixel_at(thread / per_pixel, g.down.patches, g.across.patches);
     const Pixel first{patch.image, first_of_patch<kRows, kDilationDown>(patch.y), first_of_patch<kColumns, kDilationAcross>(patch.x)};
     const int channel = thread % per_pixel * kLanes;
+
+    // Constants are seldom in the cache, so they are asked for while the kernel before still runs.
+    if (const u32 tap = thread / per_pixel; tap < kTapsDown * kTapsAcross) prefetch_to_cache(filter + channel + i64(tap) * g.filter_pitch);
+    Vector<float, 8> per_channel[Epilogue::kVectors + 1];
+#pragma unroll
+    for (int i = 0; i < Epilogue::kVectors; ++i) {
+      const auto values = Vector<float, kLanes>::load(reinterpret_cast<const float*>(vectors[i]) + channel);
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) per_channel[i].lanes[lane] = values.lanes[lane];
+    }
     wait_for_earlier_kernels();
     if (thread >= u32(g.threads)) return;
     Sums sums = {};
     add_taps(sums, first, channel);
-    finish(sums, first, channel, epilogue);
+    finish(sums, first, channel, per_channel, epilogue);
   }
 
   template <int Size, int Dilation>
@@ -91,14 +101,7 @@ struct Depthwise : Config {
     }
   }
 
-  __forceinline__ void finish(const Sums& sums, Pixel first, int channel, const Epilogue& epilogue) const {
-    Vector<float, 8> per_channel[Epilogue::kVectors + 1];
-#pragma unroll
-    for (int i = 0; i < Epilogue::kVectors; ++i) {
-      const auto values = Vector<float, kLanes>::load(reinterpret_cast<const float*>(vectors[i]) + channel);
-#pragma unroll
-      for (int lane = 0; lane < kLanes; ++lane) per_channel[i].lanes[lane] = values.lanes[lane];
-    }
+  __forceinline__ void finish(const Sums& sums, Pixel first, int channel, const Vector<float, 8>* per_channel, const Epilogue& epilogue) const {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       const int y = first.y + row * kDilationDown;

@@ -9,10 +9,10 @@
 template <class Config>
 class Copy {
  public:
-  // `left` counts the bytes up to the end of the row. What is past that, or not `wanted`, becomes zeros.
+  // `left` counts the bytes up to the end of the row. What is past that, or not `wanted`, becomes zeros. A piece that is
+  // wanted starts within its row.
   template <bool KeepsInL1 = false>
   __forceinline__ void start(u32 to, const uint4* from, bool wanted, int left) {
-    wanted = wanted && left > 0;
     if constexpr (!Config::kIsTuring) {
       start_copy<KeepsInL1>(to, from, !wanted ? 0 : Config::kIsRagged ? min(left, 16) : 16);
     } else if (Config::kIsRagged && wanted && left < 16) {

@@ -108,7 +108,7 @@ struct MmaAttention : Config {
       for (int pass = 0; pass < kPasses; ++pass) {
         const int own = row + pass * kPassRows;
         const auto* source = reinterpret_cast<const uint4*>(from + byte / kSize + i64(own) * pitch);
-        if (exists(pass)) copies[pass].start(target(pass), source, own < rows, columns * kSize - byte);
+        if (exists(pass)) copies[pass].start(target(pass), source, (own < rows) & (byte < columns * kSize), columns * kSize - byte);
       }
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {

@@ -28,7 +28,7 @@ struct MmaTerm {
   int pixel_bytes, group_bytes;
   int is_plain;  // Row r reads pixel r, and pixels are evenly spaced.
   int image_pitch;
-  int image_pieces;  // Of the whole batch. It is here so that a size which 32 bits cannot index is refused.
+  int image_pieces;  // Of the padded batch. It is here so that a size which 32 bits cannot index is refused.
   Slide down, across;
 };
 
@@ -39,7 +39,6 @@ struct MmaGeometry {
   int groups, group_channels, group_filter_rows;
   int result_pitch, residual_pitch;
   int backwards;  // Starts with the last pixels, which an earlier kernel left in the cache.
-  int term_count;
   MmaTerm terms[2];
 };
 
@@ -84,8 +83,8 @@ class MmaConvolution : Config {
   __forceinline__ void compute(const Epilogue& epilogue) const {
     let_next_kernel_start();
     Sums sums = {};
-#pragma unroll 1
-    for (int term = 0; term < g_.term_count; ++term) add_term(sums, term);
+#pragma unroll
+    for (int term = 0; term < Config::kTerms; ++term) add_term(sums, term);
     Copy<Config>::drain();
     finish(sums, epilogue);
   }
@@ -107,14 +106,14 @@ class MmaConvolution : Config {
   class Loader {
    public:
     __forceinline__ Loader(const MmaConvolution& tile, int which)
-        : term_(tile.g_.terms[which]), place_(place_in_stage(row(), threadIdx.x % kStepPieces * 16)) {
+        : term_(tile.g_.terms[which]), place_(settled(place_in_stage(row(), threadIdx.x % kStepPieces * 16))) {
       const MmaGeometry& g = tile.g_;
       const Pixel first = tile.pixel_of(0);
       const i64 filter_row = first.image * g.filter_rows_by_image + first.y * g.filter_rows_by_line +
                              tile.group_ * g.group_filter_rows + tile.first_column_;
-      filter_ = (which == 0 ? tile.tensors_.filters[0] : tile.tensors_.filters[1]) + filter_row * term_.depth_pieces;
-      filter_rows_ = g.group_filter_rows - tile.first_column_ - row();
-      image_ = (which == 0 ? tile.tensors_.images[0] : tile.tensors_.images[1]) + tile.group_ * term_.group_bytes / 16;
+      filter_ = settled(tile.tensors_.filters[which] + (filter_row + row()) * term_.depth_pieces);
+      filter_rows_ = settled(g.group_filter_rows - tile.first_column_ - row());
+      image_ = settled(tile.tensors_.images[which] + tile.group_ * term_.group_bytes / 16);
       bytes_ = min(term_.pixel_bytes - tile.group_ * term_.group_bytes, term_.group_bytes);
 
       piece_ = threadIdx.x % kStepPieces;
@@ -127,33 +126,35 @@ class MmaConvolution : Config {
         // Rows past the end repeat the last, and are not stored.
         const int own = min(row() + pass * kPassRows, tile.rows_ - 1);
         if (!kHasWindow && term_.is_plain) {
-          corners_[pass].offset = u32(tile.first_row_ + own) * term_.across.pitch;
+          corners_[pass].offset = settled((tile.first_row_ + own) * term_.across.pitch);
         } else {
           const Pixel pixel = tile.pixel_of(own);
           const int y = pixel.y * term_.down.stride - term_.down.pad, x = pixel.x * term_.across.stride - term_.across.pad;
-          corners_[pass] = {u32(pixel.image) * term_.image_pitch + offset_of(y, x), y, x};
+          corners_[pass] = {settled(pixel.image * term_.image_pitch + offset_of(y, x)), settled(y), settled(x)};
         }
       }
     }
 
-    // Passes `first` up to `end` of the current step.
+    // Passes `first` up to `end` of the current step. Conditions are joined with &, for && would become branches.
     __forceinline__ void start(u32 stage, int first, int end) {
       const bool in_depth = piece_ < term_.depth_pieces;
-      const int y = kHasWindow ? depth_.down * term_.down.dilation : 0;
-      const int x = kHasWindow ? depth_.across * term_.across.dilation : 0, piece = kHasWindow ? depth_.piece : piece_;
+      const int y = kHasWindow ? settled(depth_.down * term_.down.dilation) : 0;
+      const int x = kHasWindow ? settled(depth_.across * term_.across.dilation) : 0;
+      const int piece = kHasWindow ? depth_.piece : piece_, left = bytes_ - 16 * piece;
+      const uint4 *image = settled(image_ + (offset_of(y, x) + piece)), *filter = settled(filter_ + piece_);
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
         if (pass < first || pass >= end) continue;
         if (pass < kImagePasses) {
           const Corner& corner = corners_[pass];
-          const bool inside = !kHasWindow || (in_depth && u32(corner.y + y) < u32(term_.down.extent) &&
-                                              u32(corner.x + x) < u32(term_.across.extent));
-          copies_[pass].template start<kKeepsInL1>(target(stage, pass), image_ + (corner.offset + (offset_of(y, x) + piece)),
-                                                   inside, bytes_ - 16 * piece);
+          bool wanted = left > 0;
+          if constexpr (kHasWindow) {
+            wanted &= in_depth & (u32(corner.y + y) < u32(term_.down.extent)) & (u32(corner.x + x) < u32(term_.across.extent));
+          }
+          copies_[pass].template start<kKeepsInL1>(target(stage, pass), image + corner.offset, wanted, left);
         } else {
           const int down = (pass - kImagePasses) * kPassRows;
-          copies_[pass].start(target(stage, pass), filter_ + (u32(row() + down) * term_.depth_pieces + piece_),
-                              in_depth && down < filter_rows_, 16);
+          copies_[pass].start(target(stage, pass), filter + down * term_.depth_pieces, in_depth & (down < filter_rows_), 16);
         }
       }
     }
@@ -171,10 +172,9 @@ class MmaConvolution : Config {
     }
 
    private:
-    // Of a row's window. The offset wraps round where the corner is in the padding.
+    // Of a row's window. It may lie in the padding.
     struct Corner {
-      u32 offset;
-      int y, x;
+      int offset, y, x;
     };
 
     static __forceinline__ int row() { return threadIdx.x / kStepPieces; }
@@ -183,7 +183,7 @@ class MmaConvolution : Config {
       digit += carries ? addend - base : addend;
       return carries;
     }
-    __forceinline__ u32 offset_of(u32 y, u32 x) const { return y * term_.down.pitch + x * term_.across.pitch; }
+    __forceinline__ int offset_of(int y, int x) const { return y * term_.down.pitch + x * term_.across.pitch; }
     __forceinline__ u32 target(u32 stage, int pass) const { return stage + place_ + pass * kPassRows * kStepBytes; }
 
     const MmaTerm& term_;
@@ -250,7 +250,7 @@ class MmaConvolution : Config {
         slices[slice % 2].add_to(sums);
       }
     }
-    if (term + 1 < g_.term_count) Copy<Config>::template wait_for_block<0>();
+    if (term + 1 < Config::kTerms) Copy<Config>::template wait_for_block<0>();
   }
 
   __forceinline__ const Residual* residual_at(int row, int channel) const {

@@ -48,7 +48,7 @@ struct Problem {
 };
 
 std::set<Patch> patches_for(const Problem& problem) {
-  constexpr int kMostRegisters = 200;
+  constexpr int kMostRegisters = 176;
   const ConvolutionProblem& product = problem.product;
   // A thread's channels stay within a row's padding. Bytes are stored four at a time.
   const int result_size = size_of(product.result_type);

@@ -21,7 +21,7 @@ struct Config {
   int warp_rows, warp_columns;
   int step_bytes;  // Of depth
   int stages;      // At most
-  int blocks;      // That registers let share a multiprocessor
+  int blocks;      // On one multiprocessor, at most
 
   int rows() const { return warps_down * warp_rows; }
   int columns() const { return warps_across * warp_columns; }
@@ -102,12 +102,23 @@ struct Problem {
   bool is_ragged = false, has_window = false;
 };
 
+// For a thread's sums, two slices of operands, its rows' addresses, and the rest.
+int registers(const Problem& problem, const Config& config) {
+  const int addresses = (config.rows() * (problem.has_window ? 3 : 1) + config.columns()) * config.step_bytes / kPiece;
+  const int others = problem.product.element_type == DType::Float32 || problem.depths.size() > 1 ? 44 : 36;
+  return config.warp_rows * config.warp_columns / 32 + (config.warp_rows + config.warp_columns) / 2 + addresses / (32 * config.warps()) + others;
+}
+
 std::vector<Config> configs_for(const Problem& problem, const plan::Target& target, Generation generation) {
   using Configs = std::span<const Config>;
   const bool is_turing = generation == Generation::Turing;
   std::vector<Config> configs;
   for (Config config : is_turing ? Configs(kTuringConfigs) : Configs(kAmpereConfigs)) {
     if (config.columns() > 32 && config.columns() / 2 >= problem.group_channels.range().max) continue;
+    constexpr int kMostRegisters = 248;
+    const int needed = (registers(problem, config) + 7) / 8 * 8;
+    if (needed > kMostRegisters) continue;
+    config.blocks = std::min(config.blocks, 4 * kLaneRegisters / config.warps() / needed);
     const int fitting = shared_room(target, config.blocks) / config.stage_bytes();
     config.stages = std::clamp(fitting, std::min(config.stages, 3), config.stages);
     if (config.stages * config.stage_bytes() <= target.shared_bytes) configs.push_back(config);
@@ -137,6 +148,7 @@ extern "C" __global__ void __launch_bounds__({}, {})
                                      {"kWarpColumns", config.warp_columns},
                                      {"kStepBytes", config.step_bytes},
                                      {"kStages", config.stages},
+{"kTerms", static_cast<int>(problem.depths.size())},
                                      {"kIsTuring", generation == Generation::Turing ? 1 : 0},
                                      {"kIsRagged", problem.is_ragged ? 1 : 0},
                                      {"kHasWindow", problem.has_window ? 1 : 0},
@@ -154,10 +166,11 @@ std::vector<Dim> term_fields(const Term& term, const Problem& problem, size_t wh
   const int step_pieces = config.step_bytes / kPiece;
   const Dim step_taps = problem.has_window ? floor_div(step_pieces, depth.tap_pieces) : 0;
   const bool is_plain = !problem.has_window && is_plain_matrix(term);
+  const Shape padded{image.shape[0], image.shape[1] + down.pad_before + down.pad_after, image.shape[2] + across.pad_before + across.pad_after};
   std::vector<Dim> fields{problem.steps(which, config), depth.pieces, depth.tap_pieces,
                           floor_div(step_taps, across.size), mod(step_taps, across.size), step_pieces - step_taps * depth.tap_pieces,
                           image.shape[3] * size_of(image.type), depth.group_bytes, is_plain ? 1 : 0,
-                          pieces(image.strides[0]), pieces(dot(std::span(image.shape).first(3), std::span(image.strides).first(3)))};
+                          pieces(image.strides[0]), pieces(dot(padded, std::span(image.strides).first(3)))};
   fields.insert(fields.end(), {down.size, down.stride, down.dilation, down.pad_before, image.shape[1], pieces(image.strides[1]),
                                across.size, across.stride, across.dilation, across.pad_before, image.shape[2],
                                pieces(is_plain ? row_pitch(image).value() : image.strides[2])});
@@ -171,7 +184,7 @@ plan::CudaCall call_of(const ConvolutionOperands& operands, const Problem& probl
   const auto& [images, lines] = operands.filter_counts;
   plan::Int32s geometry{{problem.rows, images == 1 ? 0 : lines * rows, lines == 1 ? 0 : rows, result.shape[1], result.shape[2],
                          result.shape[3], problem.groups, problem.group_channels, rows, row_pitch(result).value(),
-                         row_pitch(residual).value(), backwards ? 1 : 0, std::ssize(terms)}};
+                         row_pitch(residual).value(), backwards ? 1 : 0}};
   // A second term that is absent repeats the first.
   for (const size_t which : {size_t{0}, terms.size() - 1}) {
     const std::vector<Dim> fields = term_fields(terms[which], problem, which, config);
