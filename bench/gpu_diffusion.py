@@ -21,7 +21,7 @@ import numpy as np
 import torch
 
 import trivet
-from bench.gpu_transformers import checked_time
+from bench.checked_time import checked_time
 from bench.peers import replayed
 from bench.reference import relative_error
 from bench.workers import Job, Worker, WorkerError, note, race

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 import trivet
-from bench.peers import median_gpu_time, replayed
-from bench.reference import relative_error
+from bench.checked_time import checked_time
+from bench.peers import replayed
 from bench.transformer_models import CASES, lean_encoder, sentences
 from bench.workers import Job, Worker, race
 from conformance.export import Flattened, Subject, Tensors, export
@@ -48,25 +48,6 @@ def build(file: Path, inputs: Tensors, precision: str, cublas_lt: bool = False) 
     if any(name.startswith("past") for name in inputs):
         options |= {"input_formats": {"past*": "fp16"}, "output_formats": {"*": "fp16"}}
     return trivet.compile(file, device="cuda", precision=sorted({precision, "fp16"}), **options)
-
-
-def checked_time(model: trivet.Model, inputs: Tensors, expected: list[torch.Tensor], tolerance: float) -> float:
-    torch.cuda.set_stream(torch.cuda.Stream())
-    types = {port.name: getattr(torch, port.dtype.name) for port in [*model.inputs, *model.outputs]}
-    tensors = {name: tensor.to("cuda", types[name]) for name, tensor in inputs.items()}
-    outputs = {port.name: want for port, want in zip(model.outputs, expected, strict=True)}
-    tensors |= {
-        name: torch.full(want.shape, torch.nan, dtype=types[name], device="cuda") for name, want in outputs.items()
-    }
-    addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
-    stream = torch.cuda.current_stream().cuda_stream
-    model.enqueue(addresses, {name: tuple(tensor.shape) for name, tensor in inputs.items()}, stream)
-    milliseconds = median_gpu_time(lambda: model.enqueue(addresses, stream=stream))
-    for name, want in outputs.items():
-        error = relative_error(tensors[name].float().cpu().numpy(), want.cpu().numpy())
-        if not error < tolerance:
-            raise ValueError(f"the output {name} is wrong: its relative error against PyTorch is {error:.3g}")
-    return milliseconds
 
 
 def trivet_task(case: str, precision: str, exporter: str, folder: Path) -> Iterator[float | None]:

@@ -8,7 +8,8 @@ namespace {
 loop::ValueId convolve(CallBuilder& builder, const StoredProduct& product, const StoredProduct::Term& term) {
   const std::vector<Dim>& point = builder.point();
   const bool is_grouped = product.group_inputs != 0;
-  const Shape extents{term.window[0].size, term.window[1].size, is_grouped ? product.group_inputs : term.image.shape[3]};
+  const Shape extents{term.window[0].size, term.window[1].size,
+                      is_grouped ? product.group_inputs : term.image.shape[3]};
   return builder.reduce(loop::Op::Add, extents, [&](std::span<const Dim> tap) {
     std::vector<Dim> pixel{point[0], 0, 0, tap[2]};
     std::vector<loop::Bound> bounds;
@@ -22,8 +23,8 @@ loop::ValueId convolve(CallBuilder& builder, const StoredProduct& product, const
       bounds.push_back({pixel[axis + 1], term.image.shape[axis + 1]});
     }
     const loop::ValueId input = builder.load_from(term.image, pixel, bounds);
-    const std::array place =
-        product.is_batched ? std::array{point[0], point[1], point[3], tap[2]} : std::array{point[3], tap[0], tap[1], tap[2]};
+    const std::array place = product.is_batched ? std::array{point[0], point[1], point[3], tap[2]}
+                                                : std::array{point[3], tap[0], tap[1], tap[2]};
     const loop::ValueId weight =
         builder.load(builder.operand(term.filter, filter_type(term.image.type)), term.filter_placement(place));
     return builder.apply(loop::Op::Mul, is_float(term.image.type) ? DType::Float32 : DType::Int32,

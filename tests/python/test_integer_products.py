@@ -53,7 +53,7 @@ class Target:
         if self.device == "cpu":
             assert tuned
             assert all(tactic.endswith("int8") for tactic in tuned)
-        elif kernel and "H100" in engine.device_description:
+        elif kernel:
             assert tuned
         return engine
 
@@ -178,7 +178,7 @@ def check_conv_integer(target, case):
     inputs, weights = ({"x": x}, {"w": w}) if case.constant else ({"x": x, "w": w}, {})
     nodes = f"y = ConvInteger{case.attributes()}(x, w, a, b)"
     weights |= {"a": a, "b": b}
-    target.check(nodes, inputs, sums.astype(np.int32), weights, dynamic=case.dynamic, kernel=case.groups == 1)
+    target.check(nodes, inputs, sums.astype(np.int32), weights, dynamic=case.dynamic, kernel=case.groups == 1 or case.constant)
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)

@@ -131,14 +131,16 @@ def test_none_ignores_what_could_be_had():
     assert products(engine) == ["float32"] * 3
 
 
-def test_a_gpu_has_no_int8_for_groups(nvrtc):
+def test_a_gpu_has_int8_but_no_fp8_for_groups(nvrtc):
     model = parse(
         "(float[1, 32, 4, 4] x) => (float[1, 32, 4, 4] y) { [grouped] y = Conv <group = 2> (x, w) }",
         w=normal(32, 16, 1, 1),
     )
-    options = {"layer_precisions": {"grouped": "int8"}, "tensor_ranges": {"x": 4}, "precision_constraints": "obey"}
-    with pytest.raises(trivet.Error, match='layer "grouped" cannot be INT8'):
-        trivet.compile(model.SerializeToString(), target="sm_90", **options)
+    options = {"target": "sm_90", "tensor_ranges": {"x": 4}, "precision_constraints": "obey"}
+    engine = trivet.compile(model.SerializeToString(), layer_precisions={"grouped": "int8"}, **options)
+    assert products(engine) == ["int8"]
+    with pytest.raises(trivet.Error, match='layer "grouped" cannot be FP8'):
+        trivet.compile(model.SerializeToString(), layer_precisions={"grouped": "fp8"}, **options)
 
 
 def test_fp16_cannot_be_had_for_what_does_not_fit():

@@ -76,7 +76,7 @@ def narrow_products(engine):
     return [
         step
         for step in engine.steps
-        if step.tactic.startswith(("wgmma", "few_rows", "direct")) and "8" in step.precision
+        if step.tactic.startswith(("wgmma", "mma", "few_rows", "direct")) and "8" in step.precision
     ]
 
 

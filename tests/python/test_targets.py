@@ -173,7 +173,7 @@ def engine_built_with(command, **variables):
     kept = {
         key: value for key, value in os.environ.items() if key not in {"HOME", "XDG_CACHE_HOME", "TRIVET_CACHE_DIR"}
     }
-    arguments = [command.program, "--onnx=m.onnx", "--target=sm_80", "--saveEngine=e"]
+    arguments = [command.program, "--onnx=m.onnx", "--target=sm_80", "--noTF32", "--saveEngine=e"]
     subprocess.run(arguments, cwd=command.folder, env=kept | variables, check=True, capture_output=True, timeout=120)
     return command.read("e")
 

@@ -29,7 +29,8 @@ class LoopBackend final : public lower::Backend {
   void add_product(const lower::Product& product, const lower::View& result, lower::StepBuilder& builder) override {
     tactics_->add_product(product, result, builder);
   }
-  void add_attention(const lower::Attention& attention, const lower::View& result, lower::StepBuilder& builder) override {
+  void add_attention(const lower::Attention& attention, const lower::View& result,
+                     lower::StepBuilder& builder) override {
     tactics_->add_attention(attention, result, builder);
   }
   void add_irregular(const graph::Irregular& /*op*/, std::span<const lower::View> /*inputs*/,

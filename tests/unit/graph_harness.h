@@ -35,7 +35,8 @@ int count_nodes(const graph::Graph& graph) {
   return count;
 }
 
-// Steps that are not open are LoopCalls. With `tactics`, products and attention get that back end's layouts and recipes.
+// Steps that are not open are LoopCalls. With `tactics`, products and attention get that back end's layouts and
+// recipes.
 lower::Lowered lower_with(graph::Graph& graph, lower::Backend* tactics);
 // The same, with the references in place of the kernels.
 plan::Plan lower_to_loops(graph::Graph& graph, lower::Backend* tactics = nullptr);

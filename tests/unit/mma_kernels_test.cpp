@@ -40,22 +40,32 @@ Value with_epilogue(Value y) {
 Value levels(Value x, DType type) { return saturate(multiply(x, scalar_like(x, 100)), type); }
 
 Value attend(Graph& g, const Dim& queries, const Dim& keys, int64_t depth, int64_t features) {
-  const Value products = matmul(permute(image(g, {1, queries, 2, depth}, "q"), {0, 2, 1, 3}), permute(image(g, {1, 2, keys, depth}, "k"), {0, 1, 3, 2}));
+  const Value products = matmul(permute(image(g, {1, queries, 2, depth}, "q"), {0, 2, 1, 3}),
+                                permute(image(g, {1, 2, keys, depth}, "k"), {0, 1, 3, 2}));
   return matmul(softmax(add(products, image(g, {1, 1, 1, keys}, "mask")), 3), image(g, {1, 2, keys, features}, "v"));
 }
 
 std::vector<Case> cases() {
   return {
       {"ragged tiles, and stages that wrap round", "mma",
-       [](Graph& g) { return with_epilogue(convolve(image(g, {2, 27, 9, 15}), "w", 139, {3, 2, 2, 2, 1}, kThree)); }},
+       [](Graph& g) {
+         return with_epilogue(convolve(image(g, {2, 27, 9, 15}), "w", 139, {3, 2, 2, 2, 1}, kThree));
+       }},
       {"two terms in TF32", "mma",
        [](Graph& g) {
          const Value x = image(g, {2, 12, 6, 6});
          return add(convolve(x, "a", 20, {3, 2, 1, 1, 1}), convolve(x, "b", 20, {1, 2}));
-       }, Precision::TF32},
-      {"a stem", "mma", [](Graph& g) { return convolve(image(g, {g.add_symbol({"batch", 1, 2, 9}), 3, 13, 16}), "w", 8, {7, 2, 1, 3, 3}); }},
+       },
+       Precision::TF32},
+      {"a stem", "mma",
+       [](Graph& g) {
+         return convolve(image(g, {g.add_symbol({"batch", 1, 2, 9}), 3, 13, 16}), "w", 8, {7, 2, 1, 3, 3});
+       }},
       {"a matrix product with a gate", "mma",
-       [](Graph& g) { return multiply(matmul(image(g, {3, 50, 75}), random_weight(g, "w", {75, 12})), image(g, {3, 1, 12}, "gate")); }, Precision::BF16},
+       [](Graph& g) {
+         return multiply(matmul(image(g, {3, 50, 75}), random_weight(g, "w", {75, 12})), image(g, {3, 1, 12}, "gate"));
+       },
+       Precision::BF16},
       {"a batch whose sizes vary", "mma",
        [](Graph& g) {
          const Dim size = g.add_symbol({"size", 1, 21, 32});
@@ -63,17 +73,38 @@ std::vector<Case> cases() {
        }},
       {"bytes", "mma",
        [](Graph& g) {
-         const Value sums = conv(levels(image(g, {1, 21, 5, 5}), DType::UInt8), levels(random_weight(g, "w", {24, 21, 3, 3}), DType::Int8), {kThree, kThree}, 1);
+         const Value sums = conv(levels(image(g, {1, 21, 5, 5}), DType::UInt8),
+                                 levels(random_weight(g, "w", {24, 21, 3, 3}), DType::Int8), {kThree, kThree}, 1);
          return saturate(multiply(cast(sums, DType::Float32), scalar(g, DType::Float32, 1.0 / 1024)), DType::Int8);
-       }, Precision::TF32},
-      {"narrow groups, the last of them alone", "mma", [](Graph& g) { return with_epilogue(convolve(image(g, {1, 36, 5, 6}), "w", 36, kThree, kThree, 9)); }},
-      {"odd groups", "mma", [](Graph& g) { return convolve(image(g, {1, 30, 4, 4}), "w", 50, kThree, {}, 10); }},
-      {"wide groups", "mma", [](Graph& g) { return convolve(image(g, {1, 32, 4, 4}), "w", 80, {}, {}, 2); }},
-      {"depthwise", "depthwise", [](Graph& g) { return with_epilogue(convolve(image(g, {2, 19, 9, 10}), "w", 19, kThree, kThree, 19)); }},
+       },
+       Precision::TF32},
+      {"narrow groups, the last of them alone", "mma",
+       [](Graph& g) {
+         return with_epilogue(convolve(image(g, {1, 36, 5, 6}), "w", 36, kThree, kThree, 9));
+       }},
+      {"odd groups", "mma",
+       [](Graph& g) {
+         return convolve(image(g, {1, 30, 4, 4}), "w", 50, kThree, {}, 10);
+       }},
+      {"wide groups", "mma",
+       [](Graph& g) {
+         return convolve(image(g, {1, 32, 4, 4}), "w", 80, {}, {}, 2);
+       }},
+      {"depthwise", "depthwise",
+       [](Graph& g) {
+         return with_epilogue(convolve(image(g, {2, 19, 9, 10}), "w", 19, kThree, kThree, 19));
+       }},
       {"depthwise, strided and dilated", "depthwise",
-       [](Graph& g) { return convolve(image(g, {1, 6, 17, 23}), "w", 6, {2, 2, 3, 4, 0}, {5, 1, 2, 1, 3}, 6); }, Precision::FP32},
+       [](Graph& g) {
+         return convolve(image(g, {1, 6, 17, 23}), "w", 6, {2, 2, 3, 4, 0}, {5, 1, 2, 1, 3}, 6);
+       },
+       Precision::FP32},
       {"attention", "attention_mma", [](Graph& g) { return attend(g, 70, 139, 20, 27); }},
-      {"attention in TF32", "attention_mma", [](Graph& g) { return attend(g, 5, g.add_symbol({"keys", 1, 43, 60}), 9, 18); }, Precision::TF32},
+      {"attention in TF32", "attention_mma",
+       [](Graph& g) {
+         return attend(g, 5, g.add_symbol({"keys", 1, 43, 60}), 9, 18);
+       },
+       Precision::TF32},
       {"a wide head", "attention_mma", [](Graph& g) { return attend(g, 3, 19, 300, 270); }},
   };
 }
@@ -115,7 +146,8 @@ class MmaKernels : public ::testing::Test {
       EXPECT_LE(std::get<plan::CudaCall>(candidate.action).shared_bytes, target.shared_bytes);
       variants = {{0, candidate.tactic, candidate.action}};
       const std::string source = backend->sources({.steps = {lowered.plan.steps[step]}}).front().text;
-      trials.push_back({formatted("{}: {} on sm_{}", c.why, candidate.tactic, target.architecture), source, target.architecture, lowered.plan, wanted});
+      trials.push_back({formatted("{}: {} on sm_{}", c.why, candidate.tactic, target.architecture), source,
+                        target.architecture, lowered.plan, wanted});
     }
     return trials;
   }
@@ -130,7 +162,8 @@ class MmaKernels : public ::testing::Test {
       std::vector<Trial> all = trials_of(c, target);
       for (Trial& trial : all) {
         const bool is_new = seen.insert(trial.name.substr(std::strlen(c.why))).second;
-        if (is_new || &trial == &all.back() || std::getenv("TRIVET_CHECK_TACTICS") != nullptr) trials.push_back(std::move(trial));
+        if (is_new || &trial == &all.back() || std::getenv("TRIVET_CHECK_TACTICS") != nullptr)
+          trials.push_back(std::move(trial));
       }
     }
     return trials;
@@ -149,11 +182,13 @@ void launch(Launcher* start, const plan::Plan& plan, const plan::CudaCall& call,
   for (const plan::CudaArgument& argument : call.arguments) {
     std::vector<int32_t>& words = storage.emplace_back();
     if (const auto* address = std::get_if<plan::Address>(&argument)) {
-      const std::byte* pointer = buffers[address->buffer] + address->offset.evaluate(symbols) * size_of(plan.buffers[address->buffer].type);
+      const std::byte* pointer =
+          buffers[address->buffer] + address->offset.evaluate(symbols) * size_of(plan.buffers[address->buffer].type);
       words.resize(2);
       std::memcpy(words.data(), &pointer, sizeof pointer);
     } else {
-      for (const Dim& value : std::get<plan::Int32s>(argument).values) words.push_back(static_cast<int32_t>(value.evaluate(symbols)));
+      for (const Dim& value : std::get<plan::Int32s>(argument).values)
+        words.push_back(static_cast<int32_t>(value.evaluate(symbols)));
     }
     arguments.push_back(words.data());
   }
@@ -165,8 +200,9 @@ TEST_F(MmaKernels, MatchTheirReferencesOnTheHost) {
   std::ranges::move(trials_on(kTuring), std::back_inserter(trials));
   HostLibrary library;
   for (const Trial& trial : trials) library.add(trial.source);
-  library.compile({"mma_convolution.cuh", "mma_attention.cuh", "depthwise.cuh"},
-                  "bool start(void* const* a, unsigned b, unsigned t, int s, bool r) { return launch_warps(run, a, b, t, s, r); }");
+  library.compile(
+      {"mma_convolution.cuh", "mma_attention.cuh", "depthwise.cuh"},
+      "bool start(void* const* a, unsigned b, unsigned t, int s, bool r) { return launch_warps(run, a, b, t, s, r); }");
   bool rising = false;
   for (const Trial& trial : trials) {
     SCOPED_TRACE(trial.name);
@@ -181,7 +217,8 @@ TEST_F(MmaKernels, MatchTheirReferencesOnTheHost) {
 TEST_F(MmaKernels, CompileWithoutASpill) {
   const size_t stride = std::getenv("TRIVET_CHECK_TACTICS") != nullptr ? 1 : 13;
   std::vector<Trial> trials;
-  for (const plan::Target& target : {kTuring, kAmpere, kAda}) std::ranges::move(trials_on(target), std::back_inserter(trials));
+  for (const plan::Target& target : {kTuring, kAmpere, kAda})
+    std::ranges::move(trials_on(target), std::back_inserter(trials));
   pool_.parallel_for(static_cast<int64_t>(trials.size() / stride), [&](int64_t i, int) {
     const Trial& trial = trials[i * stride];
     EXPECT_EQ(nvrtc_->compile(trial.source, trial.architecture).warnings, "") << trial.name;

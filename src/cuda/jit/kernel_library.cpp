@@ -50,7 +50,8 @@ KernelLibrary::KernelLibrary(int architecture, ThreadPool& pool, Logger logger)
     : architecture_(architecture), pool_(pool), logger_(std::move(logger)), cache_folder_(cache_folder("kernels")) {
   if (const int known = nvrtc_.nearest_known(architecture); known != architecture) {
     log(logger_, Severity::Warning,
-        "This NVRTC is older than sm_{}, so the engine holds PTX for sm_{}, and loads slowly the first time.", architecture, known);
+        "This NVRTC is older than sm_{}, so the engine holds PTX for sm_{}, and loads slowly the first time.",
+        architecture, known);
   }
   headers_digest_ = digest(join(kernel_headers(), "\n", [](const KernelHeader& header) { return header.text; }));
 }

@@ -72,7 +72,8 @@ Compiled Nvrtc::compile(const std::string& source, int architecture) const {
   // wgmma needs Hopper's own variant of the architecture.
   const int known = nearest_known(architecture);
   const bool as_ptx = known != architecture;
-  const std::string target = formatted("-arch={}_{}{}", as_ptx ? "compute" : "sm", known, architecture == 90 ? "a" : "");
+  const std::string target =
+      formatted("-arch={}_{}{}", as_ptx ? "compute" : "sm", known, architecture == 90 ? "a" : "");
   std::vector<const char*> options{target.c_str(), "-std=c++17", "-default-device", "--ptxas-options=--warn-on-spills"};
   if (version_ >= 12090) options.push_back("--no-cache");  // Ours holds the same cubins.
   const int result = call(library_, "nvrtcCompileProgram", program, static_cast<int>(options.size()), options.data());
@@ -87,7 +88,8 @@ Compiled Nvrtc::compile(const std::string& source, int architecture) const {
          log);
   }
   std::vector<std::byte> cubin(size);
-  if (call(library_, as_ptx ? "nvrtcGetPTX" : "nvrtcGetCUBIN", program, cubin.data()) != 0) fail("NVRTC gave no code for a kernel");
+  if (call(library_, as_ptx ? "nvrtcGetPTX" : "nvrtcGetCUBIN", program, cubin.data()) != 0)
+    fail("NVRTC gave no code for a kernel");
   return {Bytes(std::move(cubin)), std::move(log)};
 }
 

@@ -72,11 +72,11 @@ __forceinline__ u32 round_to_tf32(float x) {
 // operand's type. As matrices of load_matrices, `left` is the upper and the lower rows of the first 16 bytes and then
 // of the last, and `right` is the columns' first 16 bytes and their last. A lane's sums are columns 2 * (lane % 4) and
 // the next, of row lane / 4 and then of the row 8 below.
-#define TRIVET_MULTIPLY(Element, Sum, constraint, suffix)                                                         \
-  __forceinline__ void multiply_add(Element, Sum* sums, const u32* left, const u32* right) {                      \
+#define TRIVET_MULTIPLY(Element, Sum, constraint, suffix)                                                           \
+  __forceinline__ void multiply_add(Element, Sum* sums, const u32* left, const u32* right) {                        \
     asm volatile("mma.sync.aligned.m16n8" suffix " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-                 : constraint(sums[0]), constraint(sums[1]), constraint(sums[2]), constraint(sums[3])             \
-                 : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));         \
+                 : constraint(sums[0]), constraint(sums[1]), constraint(sums[2]), constraint(sums[3])               \
+                 : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));           \
   }
 TRIVET_MULTIPLY(Half, float, "+f", "k16.row.col.f32.f16.f16.f32")
 TRIVET_MULTIPLY(BFloat16, float, "+f", "k16.row.col.f32.bf16.bf16.f32")

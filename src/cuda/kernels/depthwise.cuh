@@ -37,11 +37,13 @@ struct Depthwise : Config {
     const u32 thread = (g.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * Config::kThreads + threadIdx.x;
     const u32 per_pixel = (u32(g.channels) + kLanes - 1) / kLanes;
     const Pixel patch = pixel_at(thread / per_pixel, g.down.patches, g.across.patches);
-    const Pixel first{patch.image, first_of_patch<kRows, kDilationDown>(patch.y), first_of_patch<kColumns, kDilationAcross>(patch.x)};
+    const Pixel first{patch.image, first_of_patch<kRows, kDilationDown>(patch.y),
+                      first_of_patch<kColumns, kDilationAcross>(patch.x)};
     const int channel = thread % per_pixel * kLanes;
 
     // Constants are seldom in the cache, so they are asked for while the kernel before still runs.
-    if (const u32 tap = thread / per_pixel; tap < kTapsDown * kTapsAcross) prefetch_to_cache(filter + channel + i64(tap) * g.filter_pitch);
+    if (const u32 tap = thread / per_pixel; tap < kTapsDown * kTapsAcross)
+      prefetch_to_cache(filter + channel + i64(tap) * g.filter_pitch);
     Vector<float, 8> per_channel[Epilogue::kVectors + 1];
 #pragma unroll
     for (int i = 0; i < Epilogue::kVectors; ++i) {
@@ -70,7 +72,8 @@ struct Depthwise : Config {
 
   // Once unrolled, each weight is loaded once, and kept for as long as the patch's rows need it.
   __forceinline__ void add_taps(Sums& sums, Pixel first, int channel) const {
-    constexpr int kLines = (kRows - 1) * kStrideDown + kTapsDown, kInputs = (kColumns - 1) * kStrideAcross + kTapsAcross;
+    constexpr int kLines = (kRows - 1) * kStrideDown + kTapsDown,
+                  kInputs = (kColumns - 1) * kStrideAcross + kTapsAcross;
     const int top = first.y * kStrideDown - g.down.pad, left = first.x * kStrideAcross - g.across.pad;
     const Element* const corner = image + i64(first.image) * g.image_pitch + i64(left) * g.across.pitch + channel;
 #pragma unroll Config::kUnrolledLines
@@ -101,7 +104,8 @@ struct Depthwise : Config {
     }
   }
 
-  __forceinline__ void finish(const Sums& sums, Pixel first, int channel, const Vector<float, 8>* per_channel, const Epilogue& epilogue) const {
+  __forceinline__ void finish(const Sums& sums, Pixel first, int channel, const Vector<float, 8>* per_channel,
+                              const Epilogue& epilogue) const {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       const int y = first.y + row * kDilationDown;
@@ -112,8 +116,9 @@ struct Depthwise : Config {
 #pragma unroll
       for (int column = 0; column < kColumns; ++column) {
         const int right = column * kDilationAcross;
-        residuals[column] = Vector<Residual, kLanes>::load(residual + pixel * g.residual_pitch + channel + i64(right) * g.residual_pitch,
-                                                           Epilogue::kHasResidual && first.x + right < g.across.results);
+        residuals[column] = Vector<Residual, kLanes>::load(
+            residual + pixel * g.residual_pitch + channel + i64(right) * g.residual_pitch,
+            Epilogue::kHasResidual && first.x + right < g.across.results);
       }
 #pragma unroll
       for (int column = 0; column < kColumns; ++column) {
@@ -122,9 +127,11 @@ struct Depthwise : Config {
         typename Epilogue::Register results[kLanes];
 #pragma unroll
         for (int i = 0; i < kLanes; ++i) {
-          results[i] = epilogue(sums[row][column][i], widen(residuals[column].lanes[i]), per_channel, i, place, min(channel + i, g.channels - 1));
+          results[i] = epilogue(sums[row][column][i], widen(residuals[column].lanes[i]), per_channel, i, place,
+                                min(channel + i, g.channels - 1));
         }
-        if (first.x + right < g.across.results) Epilogue::store(result + pixel * g.result_pitch + channel + i64(right) * g.result_pitch, results);
+        if (first.x + right < g.across.results)
+          Epilogue::store(result + pixel * g.result_pitch + channel + i64(right) * g.result_pitch, results);
       }
     }
   }

@@ -9,8 +9,8 @@
 template <class Config>
 class Copy {
  public:
-  // `left` counts the bytes up to the end of the row. What is past that, or not `wanted`, becomes zeros. A piece that is
-  // wanted starts within its row.
+  // `left` counts the bytes up to the end of the row. What is past that, or not `wanted`, becomes zeros. A piece that
+  // is wanted starts within its row.
   template <bool KeepsInL1 = false>
   __forceinline__ void start(u32 to, const uint4* from, bool wanted, int left) {
     if constexpr (!Config::kIsTuring) {

@@ -68,7 +68,8 @@ struct MmaAttention : Config {
       if (key + kKeys < sizes.keys) load_keys(group, key + kKeys);
       if (!has_queries) continue;
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) Softmax::add_keys(score, scores[slab], rows[slab], sums[slab], key, sizes.keys);
+      for (int slab = 0; slab < kSlabs; ++slab)
+        Softmax::add_keys(score, scores[slab], rows[slab], sums[slab], key, sizes.keys);
       multiply_values(sums, scores);
     }
     Copy<Config>::drain();
@@ -101,14 +102,17 @@ struct MmaAttention : Config {
     for (int band = 0; band < Bytes; band += 128) {
       const int byte = band + threadIdx.x % 8 * 16;
       if (Bytes % 128 != 0 && byte >= Bytes) break;
-      const auto target = [&](int pass) { return start_of_shared_memory() + at + (row + pass * kPassRows) * (Bytes + 16) + byte; };
+      const auto target = [&](int pass) {
+        return start_of_shared_memory() + at + (row + pass * kPassRows) * (Bytes + 16) + byte;
+      };
       const auto exists = [&](int pass) { return (pass + 1) * kPassRows <= Rows || row + pass * kPassRows < Rows; };
       Copy<Config> copies[kPasses];
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
         const int own = row + pass * kPassRows;
         const auto* source = reinterpret_cast<const uint4*>(from + byte / kSize + i64(own) * pitch);
-        if (exists(pass)) copies[pass].start(target(pass), source, (own < rows) & (byte < columns * kSize), columns * kSize - byte);
+        if (exists(pass))
+          copies[pass].start(target(pass), source, (own < rows) & (byte < columns * kSize), columns * kSize - byte);
       }
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
@@ -126,8 +130,9 @@ struct MmaAttention : Config {
   __forceinline__ void load_values(Place group, int key) const {
     const int row = kIsTf32 ? first_feature() : key, column = kIsTf32 ? key : first_feature();
     const int rows = kIsTf32 ? sizes.features : sizes.keys, columns = kIsTf32 ? (sizes.keys + 7) & ~7 : sizes.features;
-    load_tile<kValueRows, kValueBytes>(kValuesAt, values + offset({group.batch, group.head, row}, sizes.value_strides) + column,
-                                       sizes.value_strides.query, rows - row, min(columns - column, kValueBytes / kSize));
+    load_tile<kValueRows, kValueBytes>(
+        kValuesAt, values + offset({group.batch, group.head, row}, sizes.value_strides) + column,
+        sizes.value_strides.query, rows - row, min(columns - column, kValueBytes / kSize));
   }
 
   static __forceinline__ void multiply_keys(Scores& scores) {
@@ -157,7 +162,8 @@ struct MmaAttention : Config {
     for (int step = 0; step < kKeys * kSize / 32; ++step) {
       Operand left[kSlabs], right;
 #pragma unroll
-      for (int i = 0; i < 4 * kSlabs; ++i) left[i / 4].words[i % 4] = Softmax::operand_word(weights[i / 4], 4 * step + i % 4);
+      for (int i = 0; i < 4 * kSlabs; ++i)
+        left[i / 4].words[i % 4] = Softmax::operand_word(weights[i / 4], 4 * step + i % 4);
 #pragma unroll
       for (int strip = 0; strip < kFeatures / 16; ++strip) {
         if constexpr (kIsTf32) {

@@ -73,7 +73,8 @@ class MmaConvolution : Config {
   // Blocks that are neighbours read the same pixels.
   __forceinline__ MmaConvolution(const MmaTensors& tensors, const MmaGeometry& geometry)
       : tensors_(tensors), g_(geometry) {
-    const u32 across = (u32(g_.group_channels) + kColumns - 1) / kColumns, down = (u32(g_.matrix_rows) + kRows - 1) / kRows;
+    const u32 across = (u32(g_.group_channels) + kColumns - 1) / kColumns,
+              down = (u32(g_.matrix_rows) + kRows - 1) / kRows;
     const u32 tile = g_.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x, band = tile / (across * g_.groups);
     group_ = tile / across - band * g_.groups, first_column_ = tile % across * kColumns;
     first_row_ = band / down * g_.matrix_rows + band % down * kRows;
@@ -129,7 +130,8 @@ class MmaConvolution : Config {
           corners_[pass].offset = settled((tile.first_row_ + own) * term_.across.pitch);
         } else {
           const Pixel pixel = tile.pixel_of(own);
-          const int y = pixel.y * term_.down.stride - term_.down.pad, x = pixel.x * term_.across.stride - term_.across.pad;
+          const int y = pixel.y * term_.down.stride - term_.down.pad,
+                    x = pixel.x * term_.across.stride - term_.across.pad;
           corners_[pass] = {settled(pixel.image * term_.image_pitch + offset_of(y, x)), settled(y), settled(x)};
         }
       }
@@ -149,12 +151,14 @@ class MmaConvolution : Config {
           const Corner& corner = corners_[pass];
           bool wanted = left > 0;
           if constexpr (kHasWindow) {
-            wanted &= in_depth & (u32(corner.y + y) < u32(term_.down.extent)) & (u32(corner.x + x) < u32(term_.across.extent));
+            wanted &= in_depth & (u32(corner.y + y) < u32(term_.down.extent)) &
+                      (u32(corner.x + x) < u32(term_.across.extent));
           }
           copies_[pass].template start<kKeepsInL1>(target(stage, pass), image + corner.offset, wanted, left);
         } else {
           const int down = (pass - kImagePasses) * kPassRows;
-          copies_[pass].start(target(stage, pass), filter + down * term_.depth_pieces, in_depth & (down < filter_rows_), 16);
+          copies_[pass].start(target(stage, pass), filter + down * term_.depth_pieces, in_depth & (down < filter_rows_),
+                              16);
         }
       }
     }
@@ -199,7 +203,8 @@ class MmaConvolution : Config {
   struct Slice {
     __forceinline__ void load(u32 stage, int slice) {
       const u32 image = stage + (place_in_stage(warp_row() + Operand::left_row(), Operand::left_byte()) ^ slice * 32);
-      const u32 filter = stage + kFilterAt + (place_in_stage(warp_column() + Operand::right_row(), Operand::right_byte()) ^ slice * 32);
+      const u32 filter = stage + kFilterAt +
+                         (place_in_stage(warp_column() + Operand::right_row(), Operand::right_byte()) ^ slice * 32);
 #pragma unroll
       for (int i = 0; i < kSlabs; ++i) left[i].load(image + i * 16 * kStepBytes);
 #pragma unroll
@@ -287,7 +292,8 @@ class MmaConvolution : Config {
 #pragma unroll
         for (int line = 0; line < 2 * kSlabs; ++line) {
           const int row = top_row + 8 * line;
-          residuals[line] = Vector<Residual, kLanes>::load(residual_at(row, channel + first), Epilogue::kHasResidual && row < rows_);
+          residuals[line] =
+              Vector<Residual, kLanes>::load(residual_at(row, channel + first), Epilogue::kHasResidual && row < rows_);
         }
 #pragma unroll
         for (int line = 0; line < 2 * kSlabs; ++line) {
@@ -296,8 +302,9 @@ class MmaConvolution : Config {
           typename Epilogue::Register results[kLanes];
 #pragma unroll
           for (int i = first; i < first + kLanes; ++i) {
-            results[i - first] = epilogue(sums[line / 2][span * 16 + i / 2 * 4 + line % 2 * 2 + i % 2], widen(residuals[line].lanes[i - first]),
-                                          per_channel, i, pixel, min(channel + i, g_.channels - 1));
+            results[i - first] = epilogue(sums[line / 2][span * 16 + i / 2 * 4 + line % 2 * 2 + i % 2],
+                                          widen(residuals[line].lanes[i - first]), per_channel, i, pixel,
+                                          min(channel + i, g_.channels - 1));
           }
           Result* const to = static_cast<Result*>(tensors_.result) + i64(first_row_ + row) * g_.result_pitch;
           if (row < rows_) Epilogue::store(to + channel + first, results);

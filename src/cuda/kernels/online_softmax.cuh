@@ -26,7 +26,8 @@ struct OnlineSoftmax {
 
   // From the products of queries and keys to weights.
   template <class Score>
-  static __forceinline__ void add_keys(const Score& score, Scores& scores, Row (&rows)[2], Sums& sums, int first_key, int keys) {
+  static __forceinline__ void add_keys(const Score& score, Scores& scores, Row (&rows)[2], Sums& sums, int first_key,
+                                       int keys) {
     if (first_key + Keys <= keys) {
       apply<false>(score, scores, rows, first_key, keys);
     } else {
@@ -92,7 +93,8 @@ struct OnlineSoftmax {
       float total = rows[row].total;
       total += __shfl_xor_sync(~0u, total, 1);
       total += __shfl_xor_sync(~0u, total, 2);
-      const bool gives_zeros = keys == 0 || (Score::kZerosIfMasked && total == 0) || (Score::kZerosForNan && total != total);
+      const bool gives_zeros =
+          keys == 0 || (Score::kZerosIfMasked && total == 0) || (Score::kZerosForNan && total != total);
       const float scale = __fdividef(1, total);
 #pragma unroll
       for (int i = 2 * row; i < Features / 2; i += 4) {

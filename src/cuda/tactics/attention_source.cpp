@@ -95,8 +95,8 @@ extern "C" __global__ void __launch_bounds__({}, {})
   Attention<Config, Score>(shared, tensors, sizes).run({{{}}});
 }}
 )",
-                   config_struct(problem, config), definition, config.threads(), config.blocks,
-                   plan::kKernelEntry, parameters, arguments);
+                   config_struct(problem, config), definition, config.threads(), config.blocks, plan::kKernelEntry,
+                   parameters, arguments);
 }
 
 }  // namespace trivet::cuda

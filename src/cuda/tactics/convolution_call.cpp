@@ -108,7 +108,8 @@ bool can_overwrite(const lower::View& residual, const lower::StoredProduct& stor
 
 const lower::View& residual_or_result(const ConvolutionOperands& operands) {
   const auto role = std::ranges::find(operands.roles, OperandRole::Residual);
-  return role != operands.roles.end() ? operands.stored.operands[role - operands.roles.begin()] : operands.stored.result;
+  return role != operands.roles.end() ? operands.stored.operands[role - operands.roles.begin()]
+                                      : operands.stored.result;
 }
 
 void add_epilogue_arguments(plan::CudaCall& call, const ConvolutionOperands& operands) {

@@ -94,7 +94,9 @@ bool can_slide(const lower::Product::Term& term) {
 bool suits_depthwise_kernel(const lower::Product& product) {
   constexpr int64_t kMostTapsAcross = 32, kLongestStride = 4, kWidestSpan = 1 << 16;
   const lower::Product::Term& term = product.terms.front();
-  const auto is_short = [](const WindowAxis& axis) { return axis.stride <= kLongestStride && axis.span() <= kWidestSpan; };
+  const auto is_short = [](const WindowAxis& axis) {
+    return axis.stride <= kLongestStride && axis.span() <= kWidestSpan;
+  };
   return product.groups > 1 && product.shape[3] == product.groups && term.image->shape[3] == product.groups &&
          term.window[1].size <= kMostTapsAcross && std::ranges::all_of(term.window, is_short);
 }
@@ -162,7 +164,8 @@ lower::StoredProduct::Term store_grouped_filter(const Operand& operand, int64_t 
   stored.group_inputs = joined * inputs;
   stored.group_outputs = joined * outputs;
 
-  const Shape packed{ceil_div(groups, joined), filter_rows(joined * outputs), shape[1], shape[2], round_up(joined * inputs, piece)};
+  const Shape packed{ceil_div(groups, joined), filter_rows(joined * outputs), shape[1], shape[2],
+                     round_up(joined * inputs, piece)};
   const lower::Placement placement = [packed, width = joined * outputs](std::span<const Dim> index) {
     return dot(std::array{floor_div(index[0], width), filter_row(mod(index[0], width)), index[1], index[2], index[3]},
                row_major_strides(packed));

@@ -110,8 +110,8 @@ extern "C" __global__ void __launch_bounds__({}, {})
   Convolution<Config, Epilogue>(shared, tensors, geometry).run({{{}}});
 }}
 )",
-                   config_struct(problem, config), definition, config.threads(),
-                   config.blocks, plan::kKernelEntry, parameters, vectors, arguments);
+                   config_struct(problem, config), definition, config.threads(), config.blocks, plan::kKernelEntry,
+                   parameters, vectors, arguments);
 }
 
 }  // namespace trivet::cuda

@@ -126,7 +126,8 @@ class CudaBackend final : public lower::Backend {
 
  private:
   bool has_tensor_cores_for(graph::Value anchor, DType operands) const {
-    return has_tensor_cores(generation_, operands) && (operands != DType::Float32 || allows_tf32(anchor, options_.precisions));
+    return has_tensor_cores(generation_, operands) &&
+           (operands != DType::Float32 || allows_tf32(anchor, options_.precisions));
   }
 
   // The first that can do it.
@@ -154,14 +155,14 @@ class CudaBackend final : public lower::Backend {
 
 }  // namespace
 
-passes::NarrowKernels narrow_kernels(const plan::Target& target) {
-  return {.int8 = true, .fp8 = has_fp8(target)};
-}
+passes::NarrowKernels narrow_kernels(const plan::Target& target) { return {.int8 = true, .grouped_int8 = true, .fp8 = has_fp8(target)}; }
 
 std::unique_ptr<lower::Backend> make_backend(BackendOptions options, ThreadPool& pool, const Logger& logger) {
   const Precision products = options.precisions.products;
-  if (generation_of(options.target) == Generation::Turing && (products == Precision::TF32 || products == Precision::BF16)) {
-    log(logger, Severity::Warning, "Turing's tensor cores take only FP16 and INT8, so products will be slow. Try --fp16.");
+  if (generation_of(options.target) == Generation::Turing &&
+      (products == Precision::TF32 || products == Precision::BF16)) {
+    log(logger, Severity::Warning,
+        "Turing's tensor cores take only FP16 and INT8, so products will be slow. Try --fp16.");
   }
   return std::make_unique<CudaBackend>(std::move(options), pool, logger);
 }

@@ -33,7 +33,9 @@ struct Problem {
 
   int lines(const Patch& patch) const { return static_cast<int>((patch.rows - 1) * down.stride + down.size); }
   int inputs(const Patch& patch) const { return static_cast<int>((patch.columns - 1) * across.stride + across.size); }
-  int64_t products(const Patch& patch) const { return down.size * across.size * patch.rows * patch.columns * patch.lanes; }
+  int64_t products(const Patch& patch) const {
+    return down.size * across.size * patch.rows * patch.columns * patch.lanes;
+  }
   // Longer code would not stay in the instruction cache.
   bool is_unrolled(const Patch& patch) const { return products(patch) <= 3000; }
   int64_t registers(const Patch& patch) const {
@@ -41,7 +43,9 @@ struct Problem {
   }
 
   Dim patches_down(const Patch& patch) const { return ceil_div(shape[1], patch.rows * down.dilation) * down.dilation; }
-  Dim patches_across(const Patch& patch) const { return ceil_div(shape[2], patch.columns * across.dilation) * across.dilation; }
+  Dim patches_across(const Patch& patch) const {
+    return ceil_div(shape[2], patch.columns * across.dilation) * across.dilation;
+  }
   Dim threads(const Patch& patch) const {
     return shape[0] * patches_down(patch) * patches_across(patch) * ceil_div(shape[3], patch.lanes);
   }
@@ -52,13 +56,15 @@ std::set<Patch> patches_for(const Problem& problem) {
   const ConvolutionProblem& product = problem.product;
   // A thread's channels stay within a row's padding. Bytes are stored four at a time.
   const int result_size = size_of(product.result_type);
-  const int most_lanes = kRowAlignment / std::max({size_of(product.element_type), result_size, product.residual_size()});
+  const int most_lanes =
+      kRowAlignment / std::max({size_of(product.element_type), result_size, product.residual_size()});
   const int fewest_lanes = result_size == 1 ? 4 : 2;
   std::set<Patch> patches{{1, 1, 4}};
   for (Patch patch : kPatches) {
     patch.lanes = std::clamp(patch.lanes, fewest_lanes, most_lanes);
     if (problem.shape[1] == 1) patch.rows = 1;
-    if (problem.registers(patch) <= kMostRegisters && (patch.rows == 1 || problem.is_unrolled(patch))) patches.insert(patch);
+    if (problem.registers(patch) <= kMostRegisters && (patch.rows == 1 || problem.is_unrolled(patch)))
+      patches.insert(patch);
   }
   return patches;
 }
@@ -94,30 +100,37 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads)
                    epilogue.definition, plan::kKernelEntry, epilogue.parameters, epilogue.vectors, epilogue.arguments);
 }
 
-plan::CudaCall call_of(const ConvolutionOperands& operands, const Problem& problem, const Patch& patch, bool backwards) {
+plan::CudaCall call_of(const ConvolutionOperands& operands, const Problem& problem, const Patch& patch,
+                       bool backwards) {
   const lower::StoredProduct::Term& term = operands.stored.terms.front();
   const lower::View &image = term.image, &result = operands.stored.result, &residual = residual_or_result(operands);
   const Shape& shape = result.shape;
   // The fields of DepthwiseGeometry, in order.
   const plan::Int32s geometry{{problem.threads(patch), shape[3], image.strides[0], depthwise_filter_pitch(shape[3]),
-                               row_pitch(result).value(), row_pitch(residual).value(), backwards ? 1 : 0,
-                               shape[1], problem.patches_down(patch), problem.down.pad_before, image.shape[1], image.strides[1],
-                               shape[2], problem.patches_across(patch), problem.across.pad_before, image.shape[2], image.strides[2]}};
-  plan::CudaCall call{.blocks = ceil_div(problem.threads(patch), kThreads),
-                      .threads = kThreads,
-                      .arguments = {image.address(), plan::Address{term.filter, 0}, residual.address(), result.address(), geometry}};
+                               row_pitch(result).value(), row_pitch(residual).value(), backwards ? 1 : 0, shape[1],
+                               problem.patches_down(patch), problem.down.pad_before, image.shape[1], image.strides[1],
+                               shape[2], problem.patches_across(patch), problem.across.pad_before, image.shape[2],
+                               image.strides[2]}};
+  plan::CudaCall call{
+      .blocks = ceil_div(problem.threads(patch), kThreads),
+      .threads = kThreads,
+      .arguments = {image.address(), plan::Address{term.filter, 0}, residual.address(), result.address(), geometry}};
   add_epilogue_arguments(call, operands);
   return call;
 }
 
-double microseconds(const Problem& problem, const Patch& patch, const plan::Target& target, std::span<const int64_t> symbols) {
+double microseconds(const Problem& problem, const Patch& patch, const plan::Target& target,
+                    std::span<const int64_t> symbols) {
   constexpr double kInstructionRate = 110, kLoadLatency = 1200;  // In the units of hopper.h
-  const double loads = problem.lines(patch) * problem.inputs(patch) + static_cast<double>(problem.down.size * problem.across.size);
+  const double loads =
+      problem.lines(patch) * problem.inputs(patch) + static_cast<double>(problem.down.size * problem.across.size);
   const double results = patch.rows * patch.columns;
-  const double instructions = 100 + static_cast<double>(problem.products(patch)) + loads * (4 + patch.lanes) + results * (4 + 5 * patch.lanes);
+  const double instructions =
+      100 + static_cast<double>(problem.products(patch)) + loads * (4 + patch.lanes) + results * (4 + 5 * patch.lanes);
   const double bytes = (loads + results) * patch.lanes * size_of(problem.product.element_type);
   const double threads = static_cast<double>(problem.threads(patch).evaluate(symbols)) / target.multiprocessors;
-  const double body = soft_maximum({kLoadLatency + 3 * instructions, threads * instructions / kInstructionRate, threads * bytes / (2 * kCacheRate)});
+  const double body = soft_maximum(
+      {kLoadLatency + 3 * instructions, threads * instructions / kInstructionRate, threads * bytes / (2 * kCacheRate)});
   return (kLaunch + body) / kCyclesPerMicrosecond;
 }
 
@@ -130,8 +143,10 @@ std::vector<Tactic> depthwise_tactics(const ConvolutionOperands& operands, const
   std::vector<Tactic> tactics;
   for (const Patch& patch : patches_for(problem)) {
     tactics.push_back({source_of(problem, patch, epilogue),
-                       {formatted("depthwise_{}x{}x{}", patch.rows, patch.columns, patch.lanes), call_of(operands, problem, patch, backwards),
-                        [=](std::span<const int64_t> symbols) { return microseconds(problem, patch, target, symbols); }}});
+                       {formatted("depthwise_{}x{}x{}", patch.rows, patch.columns, patch.lanes),
+                        call_of(operands, problem, patch, backwards), [=](std::span<const int64_t> symbols) {
+                          return microseconds(problem, patch, target, symbols);
+                        }}});
   }
   return tactics;
 }

@@ -32,10 +32,13 @@ Generation generation_of(const plan::Target& target) {
 }
 
 bool has_tensor_cores(Generation generation, DType operands) {
-  return generation != Generation::Turing || operands == DType::Float16 || operands == DType::Int8 || operands == DType::UInt8;
+  return generation != Generation::Turing || operands == DType::Float16 || operands == DType::Int8 ||
+         operands == DType::UInt8;
 }
 
-bool has_fp8(const plan::Target& target) { return target.architecture >= kAda && generation_of(target) != Generation::Turing; }
+bool has_fp8(const plan::Target& target) {
+  return target.architecture >= kAda && generation_of(target) != Generation::Turing;
+}
 
 double mma_product_rate(const plan::Target& target) {
   switch (target.architecture) {

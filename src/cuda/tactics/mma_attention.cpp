@@ -29,7 +29,9 @@ constexpr Config kConfigs[] = {{4, 2, 64}, {4, 2, 32}, {8, 1, 64}, {4, 1, 128}, 
 constexpr Config kLastResorts[] = {{4, 1, 16}, {2, 1, 16}};
 
 // A value's features are shared among this many blocks, and each has that many.
-int chunks(const AttentionProblem& problem) { return static_cast<int>(ceil_div(problem.features, kMostFeatures).value()); }
+int chunks(const AttentionProblem& problem) {
+  return static_cast<int>(ceil_div(problem.features, kMostFeatures).value());
+}
 int features(const AttentionProblem& problem) {
   return static_cast<int>(round_up(ceil_div(problem.features, chunks(problem)), 16).value());
 }
@@ -37,11 +39,14 @@ int features(const AttentionProblem& problem) {
 int shared_bytes(const AttentionProblem& problem, const Config& config) {
   const int size = size_of(problem.element_type);
   const int value_rows = problem.element_type == DType::Float32 ? features(problem) : config.keys;
-  return (config.queries() + config.keys) * (depth_bytes(problem) + 16) + config.keys * features(problem) * size + 16 * value_rows;
+  return (config.queries() + config.keys) * (depth_bytes(problem) + 16) + config.keys * features(problem) * size +
+         16 * value_rows;
 }
 
 // A thread's scores and sums.
-int accumulators(const AttentionProblem& problem, const Config& config) { return config.slabs * (config.keys + features(problem)) / 2; }
+int accumulators(const AttentionProblem& problem, const Config& config) {
+  return config.slabs * (config.keys + features(problem)) / 2;
+}
 
 Dim block_count(const AttentionProblem& problem, const Config& config) {
   return problem.heads * ceil_div(problem.queries, config.queries()) * chunks(problem);
@@ -65,7 +70,8 @@ std::vector<Config> configs_for(const AttentionProblem& problem, const plan::Tar
   return configs;
 }
 
-std::string source_of(const AttentionProblem& problem, const Config& config, Generation generation, const ScoreSource& score) {
+std::string source_of(const AttentionProblem& problem, const Config& config, Generation generation,
+                      const ScoreSource& score) {
   const int row = kRowAlignment / size_of(problem.element_type);
   return formatted(R"(#include "mma_attention.cuh"
 struct Config {{
@@ -93,9 +99,12 @@ extern "C" __global__ void __launch_bounds__(32 * Config::kWarps)
 }
 
 plan::CudaCall call_of(const lower::StoredAttention& stored, const AttentionProblem& problem, const Config& config) {
-  plan::CudaCall call{.blocks = block_count(problem, config), .threads = 32 * config.warps, .shared_bytes = shared_bytes(problem, config)};
+  plan::CudaCall call{.blocks = block_count(problem, config),
+                      .threads = 32 * config.warps,
+                      .shared_bytes = shared_bytes(problem, config)};
   const Dim& heads = stored.queries.shape[1];
-  plan::Int32s sizes{{problem.queries, problem.keys, heads, floor_div(heads, stored.keys.shape[1]), problem.depth, problem.features}};
+  plan::Int32s sizes{
+      {problem.queries, problem.keys, heads, floor_div(heads, stored.keys.shape[1]), problem.depth, problem.features}};
   for (const lower::View* tensor : {&stored.queries, &stored.keys, &stored.values, &stored.result}) {
     call.arguments.emplace_back(tensor->address());
     sizes.values.insert(sizes.values.end(), tensor->strides.begin(), tensor->strides.end() - 1);
@@ -105,7 +114,8 @@ plan::CudaCall call_of(const lower::StoredAttention& stored, const AttentionProb
   return call;
 }
 
-double microseconds(const AttentionProblem& problem, const Config& config, const plan::Target& target, std::span<const int64_t> symbols) {
+double microseconds(const AttentionProblem& problem, const Config& config, const plan::Target& target,
+                    std::span<const int64_t> symbols) {
   constexpr double kSharedRate = 128, kWaits = 1200, kEnds = 2000;  // In the units of hopper.h
   // For one warp and one block of keys, as if it had the multiprocessor's whole rate.
   const double bytes = config.keys * (depth_bytes(problem) + features(problem) * size_of(problem.element_type));
@@ -113,16 +123,21 @@ double microseconds(const AttentionProblem& problem, const Config& config, const
   const double softmax = config.slabs * (1.2 * config.keys + 0.2 * features(problem) + 20);
 
   const double turns = std::ceil(static_cast<double>(problem.keys.evaluate(symbols)) / config.keys);
-  const double busiest = std::ceil(static_cast<double>(block_count(problem, config).evaluate(symbols)) / target.multiprocessors);
-  const int resident = std::clamp(4 * kLaneRegisters / config.warps / (accumulators(problem, config) + 70), 1, target.shared_bytes / shared_bytes(problem, config));
+  const double busiest =
+      std::ceil(static_cast<double>(block_count(problem, config).evaluate(symbols)) / target.multiprocessors);
+  const int resident = std::clamp(4 * kLaneRegisters / config.warps / (accumulators(problem, config) + 70), 1,
+                                  target.shared_bytes / shared_bytes(problem, config));
   const double latency = std::ceil(busiest / resident) * (kEnds + turns * (4 * (multiplies + softmax) + kWaits));
-  const double throughput = kEnds + busiest * turns * std::max(config.warps * (multiplies + softmax), bytes / kCacheRate);
+  const double throughput =
+      kEnds + busiest * turns * std::max(config.warps * (multiplies + softmax), bytes / kCacheRate);
   return (kLaunch + soft_maximum({latency, throughput})) / kCyclesPerMicrosecond;
 }
 
 }  // namespace
 
-bool has_mma_tactic(const AttentionProblem& problem, const plan::Target& target) { return !configs_for(problem, target).empty(); }
+bool has_mma_tactic(const AttentionProblem& problem, const plan::Target& target) {
+  return !configs_for(problem, target).empty();
+}
 
 std::vector<Tactic> mma_tactics(const lower::StoredAttention& stored, const AttentionProblem& problem,
                                 const plan::Target& target, Generation generation) {
@@ -130,8 +145,10 @@ std::vector<Tactic> mma_tactics(const lower::StoredAttention& stored, const Atte
   std::vector<Tactic> tactics;
   for (const Config& config : configs_for(problem, target)) {
     tactics.push_back({source_of(problem, config, generation, score),
-                       {formatted("attention_mma_{}x{}_warps{}", config.queries(), config.keys, config.warps), call_of(stored, problem, config),
-                        [=](std::span<const int64_t> symbols) { return microseconds(problem, config, target, symbols); }}});
+                       {formatted("attention_mma_{}x{}_warps{}", config.queries(), config.keys, config.warps),
+                        call_of(stored, problem, config), [=](std::span<const int64_t> symbols) {
+                          return microseconds(problem, config, target, symbols);
+                        }}});
   }
   return tactics;
 }

@@ -74,7 +74,8 @@ struct Problem {
       group_channels = stored.group_outputs;
     }
     for (const Term& term : stored.terms) {
-      const Dim bytes = (stored.group_inputs != 0 ? stored.group_inputs : term.image.shape[3]) * size_of(term.image.type);
+      const Dim bytes =
+          (stored.group_inputs != 0 ? stored.group_inputs : term.image.shape[3]) * size_of(term.image.type);
       const Dim tap_pieces = floor_div(round_up(bytes, product.row_bytes), kPiece);
       depths.push_back({bytes, tap_pieces, tap_pieces * term.window[0].size * term.window[1].size});
       is_ragged |= !provably_multiple(term.image.shape[3] * size_of(term.image.type), kPiece);
@@ -84,7 +85,9 @@ struct Problem {
     }
   }
 
-  Dim steps(size_t term, const Config& config) const { return ceil_div(depths[term].pieces, config.step_bytes / kPiece); }
+  Dim steps(size_t term, const Config& config) const {
+    return ceil_div(depths[term].pieces, config.step_bytes / kPiece);
+  }
   Dim tiles(const Config& config) const {
     return matrices * ceil_div(rows, config.rows()) * groups * ceil_div(group_channels, config.columns());
   }
@@ -106,7 +109,8 @@ struct Problem {
 int registers(const Problem& problem, const Config& config) {
   const int addresses = (config.rows() * (problem.has_window ? 3 : 1) + config.columns()) * config.step_bytes / kPiece;
   const int others = problem.product.element_type == DType::Float32 || problem.depths.size() > 1 ? 44 : 36;
-  return config.warp_rows * config.warp_columns / 32 + (config.warp_rows + config.warp_columns) / 2 + addresses / (32 * config.warps()) + others;
+  return config.warp_rows * config.warp_columns / 32 + (config.warp_rows + config.warp_columns) / 2 +
+         addresses / (32 * config.warps()) + others;
 }
 
 std::vector<Config> configs_for(const Problem& problem, const plan::Target& target, Generation generation) {
@@ -126,7 +130,8 @@ std::vector<Config> configs_for(const Problem& problem, const plan::Target& targ
   return configs;
 }
 
-std::string source_of(const Problem& problem, const Config& config, Generation generation, const EpilogueSource& epilogue) {
+std::string source_of(const Problem& problem, const Config& config, Generation generation,
+                      const EpilogueSource& epilogue) {
   const DType type = problem.product.element_type;
   return formatted(R"(#include "mma_convolution.cuh"
 struct Config {{
@@ -148,7 +153,7 @@ extern "C" __global__ void __launch_bounds__({}, {})
                                      {"kWarpColumns", config.warp_columns},
                                      {"kStepBytes", config.step_bytes},
                                      {"kStages", config.stages},
-{"kTerms", static_cast<int>(problem.depths.size())},
+                                     {"kTerms", static_cast<int>(problem.depths.size())},
                                      {"kIsTuring", generation == Generation::Turing ? 1 : 0},
                                      {"kIsRagged", problem.is_ragged ? 1 : 0},
                                      {"kHasWindow", problem.has_window ? 1 : 0},
@@ -166,41 +171,51 @@ std::vector<Dim> term_fields(const Term& term, const Problem& problem, size_t wh
   const int step_pieces = config.step_bytes / kPiece;
   const Dim step_taps = problem.has_window ? floor_div(step_pieces, depth.tap_pieces) : 0;
   const bool is_plain = !problem.has_window && is_plain_matrix(term);
-  const Shape padded{image.shape[0], image.shape[1] + down.pad_before + down.pad_after, image.shape[2] + across.pad_before + across.pad_after};
-  std::vector<Dim> fields{problem.steps(which, config), depth.pieces, depth.tap_pieces,
-                          floor_div(step_taps, across.size), mod(step_taps, across.size), step_pieces - step_taps * depth.tap_pieces,
-                          image.shape[3] * size_of(image.type), depth.group_bytes, is_plain ? 1 : 0,
-                          pieces(image.strides[0]), pieces(dot(padded, std::span(image.strides).first(3)))};
-  fields.insert(fields.end(), {down.size, down.stride, down.dilation, down.pad_before, image.shape[1], pieces(image.strides[1]),
-                               across.size, across.stride, across.dilation, across.pad_before, image.shape[2],
-                               pieces(is_plain ? row_pitch(image).value() : image.strides[2])});
+  const Shape padded{image.shape[0], image.shape[1] + down.pad_before + down.pad_after,
+                     image.shape[2] + across.pad_before + across.pad_after};
+  std::vector<Dim> fields{problem.steps(which, config),
+                          depth.pieces,
+                          depth.tap_pieces,
+                          floor_div(step_taps, across.size),
+                          mod(step_taps, across.size),
+                          step_pieces - step_taps * depth.tap_pieces,
+                          image.shape[3] * size_of(image.type),
+                          depth.group_bytes,
+                          is_plain ? 1 : 0,
+                          pieces(image.strides[0]),
+                          pieces(dot(padded, std::span(image.strides).first(3)))};
+  fields.insert(fields.end(), {down.size, down.stride, down.dilation, down.pad_before, image.shape[1],
+                               pieces(image.strides[1]), across.size, across.stride, across.dilation, across.pad_before,
+                               image.shape[2], pieces(is_plain ? row_pitch(image).value() : image.strides[2])});
   return fields;
 }
 
-plan::CudaCall call_of(const ConvolutionOperands& operands, const Problem& problem, const Config& config, bool backwards) {
+plan::CudaCall call_of(const ConvolutionOperands& operands, const Problem& problem, const Config& config,
+                       bool backwards) {
   const lower::View &result = operands.stored.result, &residual = residual_or_result(operands);
   const std::vector<Term>& terms = operands.stored.terms;
   const Dim rows = filter_rows(problem.group_channels);
   const auto& [images, lines] = operands.filter_counts;
-  plan::Int32s geometry{{problem.rows, images == 1 ? 0 : lines * rows, lines == 1 ? 0 : rows, result.shape[1], result.shape[2],
-                         result.shape[3], problem.groups, problem.group_channels, rows, row_pitch(result).value(),
-                         row_pitch(residual).value(), backwards ? 1 : 0}};
+  plan::Int32s geometry{{problem.rows, images == 1 ? 0 : lines * rows, lines == 1 ? 0 : rows, result.shape[1],
+                         result.shape[2], result.shape[3], problem.groups, problem.group_channels, rows,
+                         row_pitch(result).value(), row_pitch(residual).value(), backwards ? 1 : 0}};
   // A second term that is absent repeats the first.
   for (const size_t which : {size_t{0}, terms.size() - 1}) {
     const std::vector<Dim> fields = term_fields(terms[which], problem, which, config);
     geometry.values.insert(geometry.values.end(), fields.begin(), fields.end());
   }
-  plan::CudaCall call{.blocks = problem.tiles(config),
-                      .threads = 32 * config.warps(),
-                      .shared_bytes = config.stages * config.stage_bytes(),
-                      .arguments = {terms.front().image.address(), terms.back().image.address(),
-                                    plan::Address{terms.front().filter, 0}, plan::Address{terms.back().filter, 0},
-                                    residual.address(), result.address(), geometry}};
+  plan::CudaCall call{
+      .blocks = problem.tiles(config),
+      .threads = 32 * config.warps(),
+      .shared_bytes = config.stages * config.stage_bytes(),
+      .arguments = {terms.front().image.address(), terms.back().image.address(), plan::Address{terms.front().filter, 0},
+                    plan::Address{terms.back().filter, 0}, residual.address(), result.address(), geometry}};
   add_epilogue_arguments(call, operands);
   return call;
 }
 
-double microseconds(const Problem& problem, const Config& config, const plan::Target& target, std::span<const int64_t> symbols) {
+double microseconds(const Problem& problem, const Config& config, const plan::Target& target,
+                    std::span<const int64_t> symbols) {
   constexpr double kSharedRate = 128, kLoadLatency = 900, kEnds = 2000;  // In the units of hopper.h
   const auto value = [&](const Dim& size) { return static_cast<double>(size.evaluate(symbols)); };
   double steps = 0;
@@ -208,12 +223,15 @@ double microseconds(const Problem& problem, const Config& config, const plan::Ta
   const double sums = config.rows() * config.columns(), bytes = config.stage_bytes();
   const double result_bytes = sums * (size_of(problem.product.result_type) + problem.product.residual_size());
   const double multiplies = sums * config.step_bytes / mma_product_rate(target);
-  const double reads = (config.warps() * (config.warp_rows + config.warp_columns) * config.step_bytes + bytes) / kSharedRate;
+  const double reads =
+      (config.warps() * (config.warp_rows + config.warp_columns) * config.step_bytes + bytes) / kSharedRate;
   const double epilogue = sums / 16;
 
   const double tiles = value(problem.tiles(config)), busiest = std::ceil(tiles / target.multiprocessors);
   const int resident = std::clamp(target.shared_bytes / (config.stages * config.stage_bytes()), 1, config.blocks);
-  const double alone = kEnds + epilogue + steps * std::max(multiplies * 4 / std::min(config.warps(), 4), kLoadLatency / (config.stages - 1));
+  const double alone =
+      kEnds + epilogue +
+      steps * std::max(multiplies * 4 / std::min(config.warps(), 4), kLoadLatency / (config.stages - 1));
   const double body = soft_maximum({
       std::ceil(busiest / resident) * alone,
       busiest * (steps * soft_maximum({multiplies, reads}) + epilogue),
@@ -230,9 +248,10 @@ std::vector<Tactic> mma_tactics(const ConvolutionOperands& operands, const plan:
   const EpilogueSource epilogue = epilogue_source(operands.problem, operands.stored.epilogue, operands.roles);
   std::vector<Tactic> tactics;
   for (const Config& config : configs_for(*problem, target, generation)) {
-    tactics.push_back({source_of(*problem, config, generation, epilogue),
-                       {config.name(), call_of(operands, *problem, config, backwards),
-                        [=](std::span<const int64_t> symbols) { return microseconds(*problem, config, target, symbols); }}});
+    tactics.push_back(
+        {source_of(*problem, config, generation, epilogue),
+         {config.name(), call_of(operands, *problem, config, backwards),
+          [=](std::span<const int64_t> symbols) { return microseconds(*problem, config, target, symbols); }}});
   }
   return tactics;
 }
