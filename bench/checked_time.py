@@ -7,7 +7,9 @@ from bench.peers import median_gpu_time
 from bench.reference import relative_error
 
 
-def checked_time(model: trivet.Model, inputs: dict[str, torch.Tensor], expected: list[torch.Tensor], tolerance: float) -> float:
+def checked_time(
+    model: trivet.Model, inputs: dict[str, torch.Tensor], expected: list[torch.Tensor], tolerance: float
+) -> float:
     torch.cuda.set_stream(torch.cuda.Stream())
     types = {port.name: getattr(torch, port.dtype.name) for port in [*model.inputs, *model.outputs]}
     tensors = {name: tensor.to("cuda", types[name]) for name, tensor in inputs.items()}

@@ -116,7 +116,9 @@ def main() -> int:
         with contextlib.ExitStack() as cleanup:
             workers: dict[Job, Worker] = {}
             for case, contender in itertools.product(cases, [TRIVET, *arguments.peers]):
-                worker = Worker(trivet_task, case, folder) if contender == TRIVET else Worker(peer_task, case, contender)
+                worker = (
+                    Worker(trivet_task, case, folder) if contender == TRIVET else Worker(peer_task, case, contender)
+                )
                 workers[contender, case] = cleanup.enter_context(contextlib.closing(worker))
             _, times = race(workers, arguments.timeout)
         print_table(cases, arguments.peers, times)

@@ -74,7 +74,9 @@ CONVOLUTIONS = {
     "channel multiplier": Conv(5, 10, groups=5),
     "depthwise": Conv(83, 83, groups=83, epilogue="clip", tactic="depthwise"),
     "depthwise 5x5": Conv(32, 32, (11, 12), (5, 5), (2, 1, 2, 1), (2, 2), groups=32, epilogue="swish", dynamic=True),
-    "depthwise and dilated": Conv(20, 20, (15, 17), (3, 7), (3, 6, 2, 5), (2, 1), (3, 2), 20, epilogue="inner residual"),
+    "depthwise and dilated": Conv(
+        20, 20, (15, 17), (3, 7), (3, 6, 2, 5), (2, 1), (3, 2), 20, epilogue="inner residual"
+    ),
     "narrow groups": Conv(132, 132, (14, 15), groups=33, dynamic=True),
     "one axis": Conv(17, 33, (41,), (5,), (3, 0), (2,), (2,), epilogue="residual"),
     "long filter": Conv(1, 4, (1400,), (1100,), (9, 2), (7,), (1,)),

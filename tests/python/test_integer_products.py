@@ -178,7 +178,9 @@ def check_conv_integer(target, case):
     inputs, weights = ({"x": x}, {"w": w}) if case.constant else ({"x": x, "w": w}, {})
     nodes = f"y = ConvInteger{case.attributes()}(x, w, a, b)"
     weights |= {"a": a, "b": b}
-    target.check(nodes, inputs, sums.astype(np.int32), weights, dynamic=case.dynamic, kernel=case.groups == 1 or case.constant)
+    target.check(
+        nodes, inputs, sums.astype(np.int32), weights, dynamic=case.dynamic, kernel=case.groups == 1 or case.constant
+    )
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)

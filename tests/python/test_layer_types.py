@@ -138,7 +138,7 @@ def test_a_gpu_has_int8_but_no_fp8_for_groups(nvrtc):
     )
     options = {"target": "sm_90", "tensor_ranges": {"x": 4}, "precision_constraints": "obey"}
     engine = trivet.compile(model.SerializeToString(), layer_precisions={"grouped": "int8"}, **options)
-    assert products(engine) == ["int8"]
+    assert precisions_of(engine)["grouped"] == "int8"
     with pytest.raises(trivet.Error, match='layer "grouped" cannot be FP8'):
         trivet.compile(model.SerializeToString(), layer_precisions={"grouped": "fp8"}, **options)
 

@@ -155,7 +155,9 @@ class CudaBackend final : public lower::Backend {
 
 }  // namespace
 
-passes::NarrowKernels narrow_kernels(const plan::Target& target) { return {.int8 = true, .grouped_int8 = true, .fp8 = has_fp8(target)}; }
+passes::NarrowKernels narrow_kernels(const plan::Target& target) {
+  return {.int8 = true, .grouped_int8 = true, .fp8 = has_fp8(target)};
+}
 
 std::unique_ptr<lower::Backend> make_backend(BackendOptions options, ThreadPool& pool, const Logger& logger) {
   const Precision products = options.precisions.products;

@@ -48,6 +48,12 @@ int accumulators(const AttentionProblem& problem, const Config& config) {
   return config.slabs * (config.keys + features(problem)) / 2;
 }
 
+// As many as registers let share a multiprocessor.
+int resident_blocks(const AttentionProblem& problem, const Config& config) {
+  constexpr int kOtherRegisters = 96;
+  return 4 * kLaneRegisters / config.warps / (accumulators(problem, config) + kOtherRegisters);
+}
+
 Dim block_count(const AttentionProblem& problem, const Config& config) {
   return problem.heads * ceil_div(problem.queries, config.queries()) * chunks(problem);
 }
@@ -79,7 +85,7 @@ struct Config {{
   using Result = {};
 {}}};
 {}
-extern "C" __global__ void __launch_bounds__(32 * Config::kWarps)
+extern "C" __global__ void __launch_bounds__({}, {})
 {}(const Config::Element* queries, const Config::Element* keys, const Config::Element* values, Config::Result* result,
     const __grid_constant__ MmaAttentionSizes sizes{}) {{
   MmaAttention<Config, Score>{{{{}}, queries, keys, values, result, sizes}}.compute({{{}}});
@@ -95,7 +101,8 @@ extern "C" __global__ void __launch_bounds__(32 * Config::kWarps)
                                      {"kIsTuring", generation == Generation::Turing ? 1 : 0},
                                      {"kIsRagged", problem.depth % row != 0 || problem.features % row != 0 ? 1 : 0},
                                      {"kSharedBytes", shared_bytes(problem, config)}}),
-                   score.definition, plan::kKernelEntry, score.parameters, score.arguments);
+                   score.definition, 32 * config.warps, resident_blocks(problem, config), plan::kKernelEntry,
+                   score.parameters, score.arguments);
 }
 
 plan::CudaCall call_of(const lower::StoredAttention& stored, const AttentionProblem& problem, const Config& config) {
@@ -125,8 +132,7 @@ double microseconds(const AttentionProblem& problem, const Config& config, const
   const double turns = std::ceil(static_cast<double>(problem.keys.evaluate(symbols)) / config.keys);
   const double busiest =
       std::ceil(static_cast<double>(block_count(problem, config).evaluate(symbols)) / target.multiprocessors);
-  const int resident = std::clamp(4 * kLaneRegisters / config.warps / (accumulators(problem, config) + 70), 1,
-                                  target.shared_bytes / shared_bytes(problem, config));
+  const int resident = std::min(resident_blocks(problem, config), target.shared_bytes / shared_bytes(problem, config));
   const double latency = std::ceil(busiest / resident) * (kEnds + turns * (4 * (multiplies + softmax) + kWaits));
   const double throughput =
       kEnds + busiest * turns * std::max(config.warps * (multiplies + softmax), bytes / kCacheRate);

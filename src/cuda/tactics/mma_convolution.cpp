@@ -35,7 +35,6 @@ struct Config {
 constexpr Config kAmpereConfigs[] = {
     // Large problems: the larger a warp's tile, the less it reads from shared memory for each product.
     {2, 4, 64, 64, 128, 3, 1},
-    {2, 4, 64, 64, 64, 4, 1},
     {4, 2, 48, 64, 128, 4, 1},
     {2, 2, 64, 64, 128, 3, 2},
     {2, 2, 64, 64, 64, 4, 2},
