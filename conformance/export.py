@@ -202,7 +202,7 @@ def export(subject: Subject, exporter: str, folder: Path, opset: int | None = No
     folder.mkdir(parents=True, exist_ok=True)
     with torch.no_grad():
         torch.onnx.export(
-            module, example, folder / "model.onnx", input_names=module.names, opset_version=opset, **options
+            module, example, str(folder / "model.onnx"), input_names=module.names, opset_version=opset, **options
         )
     for index, inputs in enumerate(subject.inputs):
         arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in inputs.items()}

@@ -16,10 +16,17 @@ constexpr double kLeastGain = 0.001;
 
 void rehearse(const plan::Plan& plan, std::span<const int64_t> symbols, std::span<Contest> contests,
               runtime::Device& device, const Progress& progress) {
-  Actions best;
-  for (const plan::Step& step : plan.steps) best.push_back(&step.variants.front().action);
+  Actions best, with_every_buffer;
+  for (const plan::Step& step : plan.steps) {
+    best.push_back(&step.variants.front().action);
+    with_every_buffer.push_back(best.back());
+    for (const plan::Variant& variant : step.variants) {
+      // A library has buffers of its own.
+      if (variant.action.index() != best.back()->index()) with_every_buffer.push_back(&variant.action);
+    }
+  }
   Trial trial(device, plan);
-  trial.set_up(best, symbols);
+  trial.set_up(with_every_buffer, symbols);
   const double milliseconds = trial.time_once(best);
   if (milliseconds > kLongestRunMilliseconds) return;
   const int runs = static_cast<int>(kSampleMilliseconds / std::max(milliseconds, 0.1)) + 1;

@@ -27,6 +27,12 @@ bool fits_epilogue(Value node) {
          std::ranges::all_of(node->inputs, is_plain);
 }
 
+bool widens_input(Value node) {
+  const auto* map = node->as<graph::Map>();
+  return map != nullptr && map->function == loop::Op::Cast && node->type == DType::Float32 &&
+         node->inputs[0]->is<graph::Input>() && is_kernel_float(node->inputs[0]->type);
+}
+
 // Whether a kernel should store this node of its epilogue.
 bool can_end_epilogue(Value node, Value anchor) {
   if (is_widened_level(node)) return false;
@@ -114,7 +120,7 @@ class EpilogueWriter {
   loop::ValueId value_of(Value input) {
     if (const auto found = values_.find(input); found != values_.end()) return found->second;
     if (const std::optional<loop::ValueId> literal = emit_literal(builder_, input)) return *literal;
-    if (is_widened_level(input) && fits_epilogue(input)) return compute(input);
+    if ((is_widened_level(input) || widens_input(input)) && fits_epilogue(input)) return compute(input);
     region_.inputs.push_back(input);
     region_.product.operands.push_back(in_product_order(anchor_, input));
     return values_[input] = builder_.load(builder_.add_operand(input->type), 0);

@@ -1,6 +1,7 @@
 // Products get their operands' types. Every other node takes its type from its inputs when it is rebuilt, unless it
 // must be wide; then its inputs are cast up, which costs nothing inside a kernel.
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/dtype.h"
@@ -65,6 +66,16 @@ Value joined_before_widening(Value concat) {
   const auto is_like_first = [&](Value part) { return part->type == parts[0]->type; };
   const bool loses_nothing = is_short(parts[0]->type) && std::ranges::all_of(parts, is_like_first);
   return loses_nothing ? cast(rebuild(concat, std::move(parts)), DType::Float32) : concat;
+}
+
+// What the quantize pass scaled and rounded to make a matrix product's 8-bit operand, if it did.
+Value quantized_operand(Value node) {
+  if (!node->is<graph::MatMul>() || node->constant) return nullptr;
+  Value levels = node->inputs[0];
+  while (levels->is<graph::Reshape>()) levels = levels->inputs[0];
+  if (!is_function(levels, Op::Saturate)) return nullptr;
+  const Value steps = levels->inputs[0];
+  return is_function(steps, Op::Mul) && steps->inputs[1]->constant ? steps->inputs[0] : nullptr;
 }
 
 // So that no refit makes a mask of a mild constant. What is divided, such as a variance, may well be large.
@@ -179,19 +190,24 @@ class Narrower {
   }
 
   // What an FP16 product reads must fit FP16. So a residual sum may take that copy too, unless it needs more. Else one
-  // FP32 embedding would keep all the sums after it wide.
+  // FP32 embedding would keep all the sums after it wide. The same goes for an 8-bit product; its own result is
+  // FP32, so there the sum is rounded too.
   void find_shared_operands() {
     if (usual_float(precisions_) != Precision::FP16) return;  // Naming one layer must not round its siblings.
-    std::set<Value> operands;
+    std::map<Value, bool> operands;  // Whether each is quantised
     for (const Value node : order_) {
-      if (is_float_product(node) && node->is<graph::MatMul>() && operand_types_[node->id] == DType::Float16) {
-        Value operand = node->inputs[0];
+      const bool is_half = is_float_product(node) && node->is<graph::MatMul>() && operand_types_[node->id] == DType::Float16;
+      // Without an FP16 product, nothing has looked for values beyond FP16.
+      if (Value operand = is_half ? node->inputs[0] : magnitudes_ ? quantized_operand(node) : nullptr) {
         while (operand->is<graph::Reshape>()) operand = operand->inputs[0];
-        if (operand->is<graph::Map>() && !is_too_narrow(operand, DType::Float16)) operands.insert(operand);
+        if (operand->is<graph::Map>() && !is_too_narrow(operand, DType::Float16)) operands[operand] = !is_half;
       }
       if (!is_function(node, Op::Add)) continue;
       for (const Value input : node->inputs) {
-        if (operands.contains(input)) shared_operands_.insert(input);
+        const auto operand = operands.find(input);
+        if (operand == operands.end()) continue;
+        shared_operands_.insert(input);
+        if (operand->second && !is_too_narrow(node, DType::Float16)) shared_operands_.insert(node);
       }
     }
     for (const graph::Output& output : graph_.outputs) shared_operands_.erase(output.value);

@@ -147,3 +147,19 @@ def test_attention_is_never_timed_at_a_size_that_takes_long(nvrtc, driver, caplo
     assert any(step.tactic.startswith("attention") for step in engine.steps)
     timed = [int(size) for size in re.findall(r"Timed .*? keys=(\d+)", caplog.text)]
     assert timed and max(timed) < 200_000
+
+
+@pytest.mark.parametrize(
+    ("precision", "tail", "stored"),
+    [
+        (["fp8", "fp16"], "u = Identity (s)", "float16"),
+        (["fp8", "fp16"], "u = Mul (s, huge)", "float32"),
+        (["fp8"], "u = Identity (s)", "float32"),
+    ],
+)
+def test_a_residual_beside_an_8_bit_product_has_the_other_layers_type(nvrtc, precision, tail, stored):
+    nodes = f"""n = LayerNormalization (x, gain) p = MatMul (n, w) s = Add (p, n) {tail}
+        [reader] y = ReduceMax (u) t = Transpose <perm = [0, 2, 1]> (x) z = MatMul (x, t)"""
+    model = parse(f"(float[2, 6, 32] x) => (y, z) {{ {nodes} }}", **WEIGHTS, huge=np.float32(1e30))
+    engine = trivet.compile(model.SerializeToString(), target="sm_90", precision=precision, calibration=[X])
+    assert precisions_of(engine)["reader"] == stored

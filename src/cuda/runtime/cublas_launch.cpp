@@ -9,6 +9,9 @@
 namespace trivet::cuda {
 namespace {
 
+// The caller's memory for activations may be less aligned.
+constexpr int64_t kWorkspaceAlignment = 256;
+
 void check(ResultCode status, std::string_view doing) {
   if (status != 0) fail("cuBLASLt failed to {} (status {}); build the engine without that library", doing, status);
 }
@@ -45,7 +48,7 @@ CublasLaunch::CublasLaunch(const plan::CublasCall& call, const plan::Plan& plan,
     : session_(session),
       has_bias_(call.bias.has_value()),
       has_residual_(call.residual.has_value()),
-      workspace_bytes_(byte_size(plan.buffers[call.workspace]).evaluate(symbols)) {
+      workspace_bytes_(std::max<int64_t>(byte_size(plan.buffers[call.workspace]).evaluate(symbols) - kWorkspaceAlignment, 0)) {
   const CublasLt& library = session.library;
   const DType type = plan.buffers[call.result.address.buffer].type;
   const auto at = [&](const plan::Address& address) {
@@ -103,9 +106,10 @@ void CublasLaunch::start(Handle stream) const {
   if (has_bias_) set(library.product_set, product_, kBiasAddress, operands_[Bias].address);
   const float one = 1, of_residual = has_residual_ ? 1 : 0;
   const auto& [left, right, residual, result, bias, workspace] = operands_;
+  const uintptr_t padding = -reinterpret_cast<uintptr_t>(workspace.address) % kWorkspaceAlignment;
   check(library.multiply(session_.handle.get(), product_.get(), &one, right.address, right.layout.get(), left.address,
                          left.layout.get(), &of_residual, residual.address, residual.layout.get(), result.address,
-                         result.layout.get(), chosen_.algorithm, workspace.address, workspace_bytes_, stream),
+                         result.layout.get(), chosen_.algorithm, workspace.address + padding, workspace_bytes_, stream),
         "multiply");
 }
 
