@@ -70,7 +70,10 @@ std::unordered_set<Value> channels_last_values(const graph::Graph& graph) {
     const bool follows = keeps_axes && std::any_of(node->inputs.begin(), node->inputs.end(),
                                                    [&](Value input) { return values.contains(input); });
     const bool slides = node->is<graph::Conv, graph::Pool>();
-    if (slides || follows) values.insert(node);
+    const auto* permute = node->as<graph::Permute>();
+    const bool was_last =
+        permute != nullptr && permute->order == std::vector{0, 3, 1, 2} && !values.contains(node->inputs[0]);
+    if (slides || follows || was_last) values.insert(node);
     for (size_t image = 0; slides && image < node->inputs.size(); image += 2) values.insert(node->inputs[image]);
   }
   return values;

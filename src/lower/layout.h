@@ -22,7 +22,8 @@ struct Layout {
   View view(plan::BufferId buffer, DType type, const Shape& shape) const;
 };
 
-// The images that convolutions and pools read and write, and the tensors element-wise between them.
+// The images that convolutions and pools read and write, those whose last axis was moved to be their
+// channels, and the tensors element-wise between them.
 std::unordered_set<graph::Value> channels_last_values(const graph::Graph& graph);
 
 // For the results of attention, in the order that their heads are joined in, and for its masks.

@@ -190,9 +190,8 @@ std::unordered_map<Value, Value> narrow_copies(const std::unordered_map<Value, R
   };
   std::unordered_map<Value, Value> copies;
   for (const auto& [last, region] : regions) {
-    if (!region.product.anchor->is<graph::MatMul>()) continue;
     Value image = region.product.anchor->inputs[0];
-    while (image->is<graph::Reshape>()) image = image->inputs[0];
+    while (region.product.anchor->is<graph::MatMul>() && image->is<graph::Reshape>()) image = image->inputs[0];
     Value source = image;
     for (int step = 0; step < kMostSteps && !source->constant && converts(source) && !regions.contains(source);
          ++step) {

@@ -19,7 +19,7 @@ struct Region {
 // By the node that each ends in.
 std::unordered_map<graph::Value, Region> find_regions(const graph::Graph& graph, const Backend& backend);
 
-// The images of matrix products that are just another value, scaled and rounded to a narrower type; by that value. A
+// The images of products that are just another value, scaled and rounded to a narrower type; by that value. A
 // loop that stores it can store the image too.
 std::unordered_map<graph::Value, graph::Value> narrow_copies(const std::unordered_map<graph::Value, Region>& regions);
 

@@ -108,7 +108,8 @@ void Steps::compute(Value value) {
   const Layout layout = output != nullptr ? Layout::row_major(value->rank()) : layout_of(value);
   const View view = output != nullptr ? *output : allocate(BufferKind::Activation, value, layout);
   const auto copy = narrow_copies_.find(value);
-  const bool makes_copy = copy != narrow_copies_.end() && output == nullptr && !stored_.contains(copy->second);
+  const bool makes_copy = copy != narrow_copies_.end() && output == nullptr && !stored_.contains(copy->second) &&
+                          (channels_last_.contains(value) || !channels_last_.contains(copy->second));
   if (makes_copy) return add_loop_with_copy(value, copy->second, layout, view);
   add_loop(value, layout.order, view);
   place(value, view);

@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import trivet
-from onnx_helpers import assert_close, compile_exact, normal, parse
+from onnx_helpers import assert_close, compile_exact, normal, parse, steps_of
 
 LIGHT_MODELS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 
@@ -120,7 +120,36 @@ def mobilenet_from_the_new_exporter():
     )
 
 
-@pytest.mark.parametrize("write", [vgg_from_the_old_exporter, mobilenet_from_the_new_exporter])
+def convnext():
+    """Its norms and products work on NHWC tensors, and its residual stream starts from one."""
+    graph = """(float[batch,3,16,16] x) => (float[batch,20,4,4] y) {
+        stem = Conv <strides = [4,4]> (x, w_stem)
+        stem_last = Transpose <perm = [0,2,3,1]> (stem)
+        start_last = LayerNormalization (stem_last, gain)
+        start = Transpose <perm = [0,3,1,2]> (start_last)
+        mixed = Conv <group = 20, pads = [3,3,3,3]> (start, w_first)
+        mixed_last = Transpose <perm = [0,2,3,1]> (mixed)
+        normed = LayerNormalization (mixed_last, gain)
+        product = MatMul (normed, w_product)
+        branch = Transpose <perm = [0,3,1,2]> (product)
+        stream = Add (branch, start)
+        again = Conv <group = 20, pads = [3,3,3,3]> (stream, w_first)
+        y = Add (again, stream)
+    }"""
+    weights = {"w_stem": filters(20, 3, 4, 4), "w_first": filters(20, 1, 7, 7), "w_product": filters(20, 20)}
+    return parse(graph, gain=normal(20), **weights)
+
+
+def test_a_residual_stream_from_nhwc_needs_no_transposing_copy(nvrtc):
+    engine = trivet.compile(convnext().SerializeToString(), target="sm_90", precision="fp16")
+    assert [step["tactic"].split("_")[0] for step in steps_of(engine) if "node_of_again" in step["nodes"]] == [
+        "loop",
+        "depthwise",
+    ]
+    assert any({"node_of_stream", "node_of_again"} <= set(step["nodes"]) for step in steps_of(engine))
+
+
+@pytest.mark.parametrize("write", [vgg_from_the_old_exporter, mobilenet_from_the_new_exporter, convnext])
 @pytest.mark.parametrize("profile", [None, (1, 2, 5)])
 def test_pytorch_export_with_a_symbolic_batch(device, write, profile):
     model = write()
