@@ -52,8 +52,8 @@ struct Problem {
 };
 
 std::set<Patch> patches_for(const Problem& problem) {
-  constexpr int kMostRegisters = 176;
   const ConvolutionProblem& product = problem.product;
+  const int most_registers = is_float(product.element_type) ? 176 : 128;  // Unpacking bytes takes more.
   // A thread's channels stay within a row's padding. Bytes are stored four at a time.
   const int result_size = size_of(product.result_type);
   const int most_lanes =
@@ -63,7 +63,7 @@ std::set<Patch> patches_for(const Problem& problem) {
   for (Patch patch : kPatches) {
     patch.lanes = std::clamp(patch.lanes, fewest_lanes, most_lanes);
     if (problem.shape[1] == 1) patch.rows = 1;
-    if (problem.registers(patch) <= kMostRegisters && (patch.rows == 1 || problem.is_unrolled(patch)))
+    if (problem.registers(patch) <= most_registers && (patch.rows == 1 || problem.is_unrolled(patch)))
       patches.insert(patch);
   }
   return patches;
