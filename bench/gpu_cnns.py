@@ -15,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -46,7 +47,7 @@ def trivet_task(case: Case, folder: Path) -> Iterator[float | None]:
     image = images(*case)
     expected = module.cuda()(image.cuda())
     torch.cuda.empty_cache()
-    options = {"shapes": {"image": tuple(image.shape)}, "device": "cuda", "precision": "fp16"}
+    options: dict[str, Any] = {"shapes": {"image": tuple(image.shape)}, "device": "cuda", "precision": "fp16"}
     trivet.compile(file, **options)  # Fills the cache of kernels. Its tuning, on a shared GPU, is of no use.
     yield None
     model = trivet.compile(file, **options)
