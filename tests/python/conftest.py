@@ -9,7 +9,7 @@ import pytest
 import trivet
 from fake_driver import FakeDriver, installed
 
-pytest.register_assert_rewrite("command_helpers", "node_cases", "onnx_helpers", "trt_helpers")
+pytest.register_assert_rewrite("command_helpers", "node_cases", "onnx_helpers", "serve_helpers", "trt_helpers")
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = Path(trivet.__file__).resolve().parent
