@@ -1,11 +1,12 @@
 """ResNet-50 in FP16 through a pool: 64 threads, of C++ and of Python, each send one image at a time from host memory.
 
-Every thread has its own image, and every answer is held against ONNX Runtime's for it. The benchmark fails if the
-pool's default settings miss the target from C++. It needs a GPU and a C++ compiler.
+Every thread has its own image, whose answers are held against ONNX Runtime's: all in C++, and a sample in Python. The
+benchmark fails if the pool's default settings miss the target from C++. It needs a GPU and a C++ compiler.
 """
 
 import argparse
 import inspect
+import itertools
 import os
 import subprocess
 import sys
@@ -66,10 +67,14 @@ def from_python(
     def send(index: int) -> None:
         inputs, own = {INPUT: images[index : index + 1]}, answers[index]
         may_start.wait()
-        while not is_over.is_set():
+        for turn in itertools.count():
             sent = time.perf_counter()
-            own.append(call(inputs)[OUTPUT])
+            outputs = call(inputs)
             times.append((sent, time.perf_counter()))
+            if turn % 16 == 0:
+                own.append(outputs[OUTPUT])
+            if is_over.is_set():
+                return
 
     threads = [threading.Thread(target=send, args=(index,)) for index in range(THREADS)]
     for thread in threads:
@@ -152,6 +157,12 @@ def main() -> int:
             if setting == Setting():
                 found = from_python(pool, lambda each: pool.submit(each).result(), images, logits, options.seconds)
                 report("Python, submit", setting, found)
+    for spinners, turn in (0, 50), (3, 50), (12, 50), (64, 50), (7, 25), (7, 150):
+        trivet._native.tune_turns(spinners, turn)  # type: ignore[attr-defined]
+        with trivet.Pool(model) as pool:
+            report(f"run {spinners} {turn}", Setting(), from_python(pool, pool.run, images, logits, options.seconds))
+            found = from_python(pool, lambda each: pool.submit(each).result(), images, logits, options.seconds)
+            report(f"submit {spinners} {turn}", Setting(), found)
     return int(results[0].rate < max(LEAST_GAIN * synchronous, LEAST_SHARE * min(gpu, copies)))
 
 

@@ -15,12 +15,13 @@
 #include <utility>
 
 #include "conversions.h"
-#include "output_bytes.h"
 #include "pool.h"
 #include "trivet/trivet.h"
 
 namespace trivet {
 namespace {
+
+using OutputBytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
 
 nb::bytes to_python(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
@@ -74,11 +75,22 @@ Device open_device_for(const nb::bytes& file, const nb::bytes& name, int cpu_thr
   return checked([&, path = from_python(file)] { return Engine::open_device_for(path, options); });
 }
 
-Outputs run(Context& context, const std::vector<std::tuple<TensorInfo, Dims, InputBytes>>& inputs) {
+std::vector<std::pair<OutputBytes, Dims>> run(Context& context,
+                                              const std::vector<std::tuple<TensorInfo, Dims, InputBytes>>& inputs) {
   std::vector<TensorView> views;
   views.reserve(inputs.size());
   for (const auto& [info, shape, bytes] : inputs) views.push_back({info.name, info.type, shape, bytes.data()});
-  return to_arrays(checked([&] { return context.run(views); }));
+
+  std::vector<std::pair<OutputBytes, Dims>> outputs;
+  for (Tensor& tensor : checked([&] { return context.run(views); })) {
+    using Storage = std::vector<std::byte>;
+    auto owned = std::make_unique<Storage>(std::move(tensor.data));
+    owned->reserve(1);  // An empty array needs an address too.
+    Storage& storage = *owned;
+    const nb::capsule owner(owned.release(), [](void* pointer) noexcept { delete static_cast<Storage*>(pointer); });
+    outputs.emplace_back(OutputBytes(storage.data(), {storage.size()}, owner), tensor.shape);
+  }
+  return outputs;
 }
 
 void* to_pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }

@@ -1,6 +1,7 @@
-// The pool, for trivet/_pool.py. Its threads never ask for the GIL: they leave their answers in a mailbox.
+// The pool, for trivet/_pool.py. Its threads never ask for the GIL: Python fetches what they leave.
 #include "pool.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -10,7 +11,7 @@
 #include <mutex>
 
 #include "conversions.h"
-#include "output_bytes.h"
+#include "gil_turns.h"
 #include "trivet/pool.h"
 
 namespace trivet {
@@ -46,22 +47,52 @@ struct Inputs {
   std::vector<TensorView> views;
 };
 
+// An output's memory, for NumPy to view. That takes a fraction of the time of nanobind's own arrays.
+struct OutputBuffer {
+  std::vector<std::byte> bytes;
+
+  static int view(PyObject* self, Py_buffer* view, int flags) {
+    std::vector<std::byte>& bytes = nb::inst_ptr<OutputBuffer>(self)->bytes;
+    return PyBuffer_FillInfo(view, self, bytes.data(), std::ssize(bytes), /*readonly=*/0, flags);
+  }
+};
+
+// Each output's buffer and shape.
+nb::object to_buffers(std::vector<Tensor> tensors) {
+  std::vector<std::pair<OutputBuffer, Dims>> outputs;
+  for (Tensor& tensor : tensors) {
+    tensor.data.reserve(1);  // An empty array needs an address too.
+    outputs.emplace_back(OutputBuffer{std::move(tensor.data)}, std::move(tensor.shape));
+  }
+  return nb::cast(std::move(outputs));
+}
+
+template <class Call>
+auto in_turn(Call call) {
+  const GilReleasedInTurn release;
+  return call();
+}
+
+[[noreturn]] void raise_error(const std::string& message) {
+  PyErr_SetObject(nb::module_::import_("trivet").attr("Error").ptr(), readable(message).ptr());
+  throw nb::python_error();
+}
+
+// The tickets of the answers that have come.
 class Mailbox {
  public:
-  using Letters = std::vector<std::pair<uint64_t, Pool::Answer>>;
-
-  void post(uint64_t ticket, Pool::Answer answer) {
+  void post(uint64_t ticket) {
     std::unique_lock lock(mutex_);
-    letters_.emplace_back(ticket, std::move(answer));
+    tickets_.push_back(ticket);
     lock.unlock();
     changed_.notify_one();
   }
 
   // Nothing once it is closed and empty.
-  Letters collect() {
+  std::vector<uint64_t> collect() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return is_closed_ || !letters_.empty(); });
-    return std::exchange(letters_, {});
+    changed_.wait(lock, [&] { return is_closed_ || !tickets_.empty(); });
+    return std::exchange(tickets_, {});
   }
 
   void close() {
@@ -73,9 +104,50 @@ class Mailbox {
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  Letters letters_;
+  std::vector<uint64_t> tickets_;
   bool is_closed_ = false;
 };
+
+// Where one request's answer is left.
+struct Slot {
+  void fill(Pool::Answer given) {
+    std::unique_lock lock(mutex);
+    answer = std::move(given);
+    const std::shared_ptr<Mailbox> subscriber = mailbox;
+    lock.unlock();
+    filled.notify_all();
+    if (subscriber) subscriber->post(ticket);
+  }
+
+  std::mutex mutex;
+  std::condition_variable filled;
+  std::optional<Pool::Answer> answer;
+  std::shared_ptr<Mailbox> mailbox;
+  uint64_t ticket = 0;
+};
+
+struct Pending {
+  std::shared_ptr<Slot> slot = std::make_shared<Slot>();
+};
+
+// Whether the answer has come in time.
+bool wait(Pending& self, int64_t patience) {
+  constexpr microseconds kForever = std::chrono::years(100);  // Longer would overflow the clock.
+  Slot& slot = *self.slot;
+  const auto is_filled_within = [&](microseconds time) {
+    std::unique_lock lock(slot.mutex);
+    const auto is_filled = [&] { return slot.answer.has_value(); };
+    if (time >= kForever) slot.filled.wait(lock, is_filled);
+    return is_filled() || (time.count() > 0 && slot.filled.wait_for(lock, time, is_filled));
+  };
+  return is_filled_within({}) || (patience > 0 && in_turn([&] { return is_filled_within(microseconds(patience)); }));
+}
+
+// The outputs, or the message of a failure. Only once, and after wait() has given true.
+nb::object take(Pending& self) {
+  Pool::Answer& answer = self.slot->answer.value();
+  return answer ? to_buffers(std::move(*answer)) : readable(answer.message());
+}
 
 struct PythonPool {
   Engine engine;
@@ -90,25 +162,36 @@ PythonPool create(const Engine& engine, int contexts, int64_t max_batch, int64_t
 }
 
 // It gives up the GIL once, which is most of what a request costs in Python.
-Outputs run(PythonPool& self, const nb::list& arrays) {
+nb::object run(PythonPool& self, const nb::list& arrays) {
   const Inputs inputs(arrays, self.engine);
-  return to_arrays(checked([&] { return self.pool.submit(inputs.views).get(); }));
+  Pool::Answer answer = in_turn([&] { return self.pool.submit(inputs.views).get(); });
+  if (!answer) raise_error(answer.message());
+  return to_buffers(*std::move(answer));
 }
 
-bool submit(PythonPool& self, const nb::list& arrays, uint64_t ticket, int64_t patience) {
+// Nothing if the queue stays full.
+std::optional<Pending> submit(PythonPool& self, const nb::list& arrays, int64_t patience) {
   const Inputs inputs(arrays, self.engine);
-  const auto post = [mailbox = self.mailbox, ticket](Pool::Answer answer) { mailbox->post(ticket, std::move(answer)); };
-  return checked([&] { return self.pool.try_submit(inputs.views, post, microseconds(patience)); });
+  Pending pending;
+  const auto fill = [slot = pending.slot](Pool::Answer answer) { slot->fill(std::move(answer)); };
+  const auto accepted = in_turn([&] { return self.pool.try_submit(inputs.views, fill, microseconds(patience)); });
+  if (!accepted) raise_error(accepted.message());
+  return *accepted ? std::optional(pending) : std::nullopt;
 }
 
-// Each ticket, with its outputs or with the message of its failure.
-nb::list collect(PythonPool& self) {
-  nb::list answers;
-  for (auto& [ticket, answer] : checked([&] { return Result<Mailbox::Letters>(self.mailbox->collect()); })) {
-    answers.append(
-        nb::make_tuple(ticket, answer ? nb::cast(to_arrays(*std::move(answer))) : readable(answer.message())));
-  }
-  return answers;
+// Has collect() give the ticket when the answer comes. False if it has come already.
+bool subscribe(PythonPool& self, Pending& pending, uint64_t ticket) {
+  Slot& slot = *pending.slot;
+  const std::lock_guard lock(slot.mutex);
+  if (slot.answer) return false;
+  slot.mailbox = self.mailbox;
+  slot.ticket = ticket;
+  return true;
+}
+
+std::vector<uint64_t> collect(PythonPool& self) {
+  const GilReleased release;
+  return self.mailbox->collect();
 }
 
 void close(PythonPool& self) {
@@ -120,10 +203,18 @@ void close(PythonPool& self) {
 }  // namespace
 
 void bind_pool(nb::module_& module) {
+  static const PyType_Slot kSlots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(OutputBuffer::view)}, {0, nullptr}};
+  const nb::class_<OutputBuffer> buffer(module, "OutputBuffer", nb::type_slots(kSlots));
+  module.def("tune_turns", [](int spinners, int turn) {
+    GilReleasedInTurn::most_spinners = spinners;
+    GilReleasedInTurn::longest_turn = microseconds(turn);
+  });
+  nb::class_<Pending>(module, "Pending").def("wait", wait).def("take", take);
   nb::class_<PythonPool>(module, "Pool")
       .def_static("create", create)
       .def("run", run)
       .def("submit", submit)
+      .def("subscribe", subscribe)
       .def("collect", collect)
       .def("close", close)
       .def_prop_ro("options",

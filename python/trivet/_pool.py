@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import ctypes
-import itertools
 import math
 import os
 import threading
@@ -43,10 +42,64 @@ class Future(concurrent.futures.Future[Outputs]):
 
     __module__ = "trivet"
 
+    # `Future`'s own state is made, and the courier's help is asked, only when something other than `result` needs them.
+    # They would double what a request costs.
+    def __init__(self, pending: _native.Pending, courier: "_Courier") -> None:
+        self._pending = pending
+        self._courier = courier
+        self._answer: Outputs | Error | None = None
+        self._lock = threading.Lock()
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") or name.startswith("__"):
+            raise AttributeError(name)
+        state: concurrent.futures.Future[Outputs] = concurrent.futures.Future()
+        state.set_running_or_notify_cancel()
+        with self._lock:
+            if is_first := not vars(state).keys() <= vars(self).keys():
+                vars(self).update(vars(state))
+        if is_first:
+            self._courier.watch(self)
+        return object.__getattribute__(self, name)
+
     def __await__(self) -> Generator[Any, None, Outputs]:
         import asyncio  # It takes time, and whoever awaits has it already.
 
         return asyncio.wrap_future(self).__await__()
+
+    def result(self, timeout: float | None = None) -> Outputs:
+        if threading.current_thread() is threading.main_thread() and not self._pending.wait(0):
+            return super().result(timeout)  # Ctrl-C can end this wait.
+        if not self._pending.wait(_FOREVER if timeout is None else _microseconds(max(timeout, 0), "timeout")):
+            raise concurrent.futures.TimeoutError
+        answer = self._taken()
+        if isinstance(answer, Error):
+            raise answer
+        return answer
+
+    def done(self) -> bool:
+        return self._pending.wait(0)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        # With the answer there, the courier's turn need not be waited for.
+        if not self._pending.wait(0):
+            return super().exception(timeout)
+        answer = self._taken()
+        return answer if isinstance(answer, Error) else None
+
+    def _taken(self) -> Outputs | Error:
+        with self._lock:
+            if self._answer is None:
+                taken = self._pending.take()
+                self._answer = Error(taken) if isinstance(taken, str) else self._courier.named(taken)
+            return self._answer
+
+    def _settle(self) -> None:
+        answer = self._taken()
+        if isinstance(answer, Error):
+            self.set_exception(answer)
+        else:
+            self.set_result(answer)
 
 
 class Pool:
@@ -88,7 +141,6 @@ class Pool:
         with model._lock:
             self._pool = _native.Pool.create(model._engine, *options)
         self._courier = _Courier(self._pool, model)
-        self._tickets = itertools.count()
         weakref.finalize(self, self._courier.close)
 
     def __enter__(self) -> "Pool":
@@ -120,17 +172,10 @@ class Pool:
         Inputs that the model does not take are an error at once. Whatever kind they are, outputs are NumPy arrays.
         """
         patience = _FOREVER if timeout is None else _microseconds(timeout, "timeout")
-        arrays = self._arrays(inputs)
-        ticket, futures = next(self._tickets), self._courier.futures
-        future = futures[ticket] = Future()
-        future.set_running_or_notify_cancel()
-        try:
-            if not self._pool.submit(arrays, ticket, patience):
-                raise QueueFull("the pool's queue is full: try again later")
-        except Error:
-            del futures[ticket]
-            raise
-        return future
+        pending = self._pool.submit(self._arrays(inputs), patience)
+        if pending is None:
+            raise QueueFull("the pool's queue is full: try again later")
+        return Future(pending, self._courier)
 
     def close(self) -> None:
         """Refuses further requests, and waits until those that were accepted have their answers."""
@@ -150,10 +195,10 @@ class Pool:
 
 
 class _Courier:
-    """The thread that gives futures their results. It does not refer to the `Pool`, which can so be collected."""
+    """The thread that wakes futures' waiters and calls their callbacks. It does not keep the `Pool` alive."""
 
     def __init__(self, pool: _native.Pool, model: Model) -> None:
-        self.futures: dict[int, Future] = {}
+        self._futures: dict[int, Future] = {}
         self.is_inherited = False
         self._pool = pool
         self._outputs = model.outputs
@@ -161,11 +206,16 @@ class _Courier:
         self._thread.start()
         _couriers.add(self)
 
-    def named(self, outputs: list[tuple[NDArray[np.uint8], list[int]]]) -> Outputs:
+    def named(self, outputs: list[tuple[Any, list[int]]]) -> Outputs:
         return {
             info.name: np.ndarray(shape, info.dtype, data)
             for info, (data, shape) in zip(self._outputs, outputs, strict=True)
         }
+
+    def watch(self, future: Future) -> None:
+        self._futures[id(future)] = future
+        if not self._pool.subscribe(future._pending, id(future)):
+            self._futures.pop(id(future))._settle()
 
     def close(self) -> None:
         if self.is_inherited:
@@ -180,16 +230,9 @@ class _Courier:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._pool))
 
     def _deliver(self) -> None:
-        while answers := self._pool.collect():
-            while answers:
-                self._settle(*answers.pop(0))
-
-    def _settle(self, ticket: int, answer: list[tuple[NDArray[np.uint8], list[int]]] | str) -> None:
-        future = self.futures.pop(ticket)
-        if isinstance(answer, str):
-            future.set_exception(Error(answer))
-        else:
-            future.set_result(self.named(answer))
+        while tickets := self._pool.collect():
+            for ticket in tickets:
+                self._futures.pop(ticket)._settle()
 
 
 _couriers: weakref.WeakSet[_Courier] = weakref.WeakSet()

@@ -7,7 +7,12 @@
 
 namespace trivet::runtime {
 
-RequestQueue::RequestQueue(const PoolOptions& options) : capacity_(options.max_queue), max_delay_(options.max_delay) {
+// Callers that wait for their answers cannot fill a batch for every context, and if one batch takes them all the device
+// idles while they copy. So each context gets a share of the load, and one more share is on its way from the callers.
+RequestQueue::RequestQueue(const PoolOptions& options)
+    : capacity_(options.max_queue),
+      max_delay_(options.max_delay),
+      shares_(options.contexts > 1 ? options.contexts + 1 : 1) {
   gathering_.reserve(options.contexts);
 }
 
@@ -33,11 +38,22 @@ void RequestQueue::cancel() noexcept {
   free_place();
 }
 
+bool RequestQueue::has_its_share(int64_t rows) const {
+  return last_peak_ > 0 && rows * shares_ >= std::max(last_peak_, peak_);
+}
+
+void RequestQueue::finish(const Batch& batch) noexcept {
+  constexpr int kBatchesInPeriod = 32;
+  const std::lock_guard lock(mutex_);
+  load_ -= batch.rows_;
+  if (++batches_ % kBatchesInPeriod == 0) last_peak_ = std::exchange(peak_, load_);
+}
+
 bool RequestQueue::offer(Batch& batch, Requests& from, Requests::iterator request) {
   if (batch.is_full_ || !are_alike(*batch.first_, *request)) return false;
   const int64_t room = batch.first_->most_rows - batch.rows_;
   const bool fits = request->rows <= room;
-  batch.is_full_ = request->rows >= room;
+  batch.is_full_ = request->rows >= room || has_its_share(batch.rows_ + request->rows);
   if (!fits) return false;
   batch.rows_ += request->rows;
   batch.arrived_.splice(batch.arrived_.end(), from, request);
@@ -48,6 +64,7 @@ bool RequestQueue::offer(Batch& batch, Requests& from, Requests::iterator reques
 void RequestQueue::put(Requests one) noexcept {
   one.front().arrival = std::chrono::steady_clock::now();
   std::unique_lock lock(mutex_);
+  peak_ = std::max(peak_, load_ += one.front().rows);
   for (Batch* const batch : gathering_) {
     const bool was_full = batch->is_full_;
     if (offer(*batch, one, one.begin())) {
@@ -67,7 +84,7 @@ RequestQueue::Requests RequestQueue::start(Batch& batch) noexcept {
   if (requests_.empty()) return {};
   batch.first_ = &requests_.front();
   batch.rows_ = batch.first_->rows;
-  batch.is_full_ = batch.rows_ == 0;
+  batch.is_full_ = batch.rows_ == 0 || has_its_share(batch.rows_);
   batch.arrived_.splice(batch.arrived_.end(), requests_, requests_.begin());
   free_place();
   for (auto next = requests_.begin(); next != requests_.end() && !batch.is_full_;) offer(batch, requests_, next++);

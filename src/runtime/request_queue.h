@@ -38,6 +38,9 @@ class RequestQueue {
   // Waits for more to join it. Nothing once it is full or its first request has waited long enough.
   Requests more(Batch& batch) noexcept;
 
+  // Call it when the batch has run, before its callers hear of that.
+  void finish(const Batch& batch) noexcept;
+
   void close();
   size_t waiting() const;
 
@@ -45,9 +48,12 @@ class RequestQueue {
   // Moves the request to the batch, if it can join.
   bool offer(Batch& batch, Requests& from, Requests::iterator request);
   void free_place();
+  // Whether a batch of this many rows should wait for no more.
+  bool has_its_share(int64_t rows) const;
 
   const size_t capacity_;
   const std::chrono::microseconds max_delay_;
+  const int shares_;
 
   mutable std::mutex mutex_;
   std::condition_variable has_room_, has_work_;
@@ -55,6 +61,10 @@ class RequestQueue {
   size_t places_ = 0;  // Reserved, or taken by requests_
   std::vector<Batch*> gathering_;
   bool is_closed_ = false;
+
+  // The load is the rows from put() to finish(). Its peak is taken over periods of some batches.
+  int64_t load_ = 0, peak_ = 0, last_peak_ = 0;
+  uint64_t batches_ = 0;
 };
 
 }  // namespace trivet::runtime

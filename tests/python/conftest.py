@@ -9,6 +9,9 @@ import pytest
 import trivet
 from fake_driver import FakeDriver, installed
 
+# ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 pytest.register_assert_rewrite("command_helpers", "node_cases", "onnx_helpers", "serve_helpers", "trt_helpers")
 
 ROOT = Path(__file__).resolve().parents[2]

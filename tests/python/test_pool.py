@@ -1,6 +1,7 @@
 """The pool: its answers, its batches, its queue, and refits while it runs."""
 
 import asyncio
+import concurrent.futures
 import gc
 import json
 import os
@@ -64,6 +65,32 @@ def test_a_lone_request_waits_for_the_delay_and_no_more(affine):
         assert time.monotonic() - start >= 0.05
 
 
+def test_a_steady_caller_soon_stops_waiting_for_company(affine):
+    with trivet.Pool(affine, max_delay=0.01) as pool:
+        times = []
+        for _ in range(64):
+            start = time.monotonic()
+            pool.run(request())
+            times.append(time.monotonic() - start)
+        assert min(times[:32]) >= 0.01 > min(times[32:])
+
+
+def test_a_future_is_a_standard_one(affine):
+    with trivet.Pool(affine, contexts=1, max_batch=3, max_delay=NEVER) as pool, ThreadPoolExecutor() as threads:
+        futures = [pool.submit(request(seed=seed)) for seed in range(2)]
+        assert not futures[0].done() and not futures[0].cancel() and futures[0].running()
+        for call in futures[0].result, lambda time: threads.submit(futures[1].result, time).result():
+            with pytest.raises(concurrent.futures.TimeoutError):
+                call(0.001)
+        futures.append(pool.submit(request(seed=2)))
+        assert set(concurrent.futures.as_completed(futures, 30)) == set(futures)
+        for seed, future in enumerate(futures):
+            assert threads.submit(future.result).result() is future.result()
+            assert future.done() and future.exception() is None
+            assert_answers(future.result(), request(seed=seed))
+            assert future.result()["y"].flags.writeable
+
+
 def test_only_like_shapes_are_joined_and_closing_finishes_them_all(affine):
     requests = [request(1, 1 + seed % 3, seed) for seed in range(12)]
     pool = trivet.Pool(affine, contexts=1, max_delay=NEVER)
@@ -91,7 +118,7 @@ def test_a_batch_stays_within_the_profile_that_takes_its_requests(device):
 def test_threads_and_tasks_get_their_own_answers(affine):
     def send(seed):
         inputs = request(1 + seed % 3, 1 + seed % 5, seed)
-        assert_answers(pool.run(inputs), inputs)
+        assert_answers(pool.run(inputs) if seed % 2 else pool.submit(inputs).result(), inputs)
 
     async def gather():
         return await asyncio.gather(*(pool.submit(request(seed=seed)) for seed in range(20)))

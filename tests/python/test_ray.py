@@ -196,7 +196,9 @@ def test_the_examples(ray, example):
 def test_a_predictor_fits_any_batch_to_its_engine(ray, tmp_path, batch, rows):
     from trivet.ray import Predictor
 
-    onnx.save(parse(f"(float[{batch}, 4] x) => (float[{batch}, 3] y) {{ y = MatMul (x, w) }}", w=W), tmp_path / "m.onnx")
+    onnx.save(
+        parse(f"(float[{batch}, 4] x) => (float[{batch}, 3] y) {{ y = MatMul (x, w) }}", w=W), tmp_path / "m.onnx"
+    )
     columns = {"id": np.arange(rows), "x": features(range(rows))}
     result = Predictor(tmp_path / "m.onnx")(columns)
     assert list(result) == ["id", "y"]

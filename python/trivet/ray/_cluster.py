@@ -35,3 +35,12 @@ def on_loopback() -> Iterator[None]:
         mock.patch("ray._private.node.Node.start_api_server"),
     ):
         yield
+
+
+def keep_replica_on_loopback() -> None:
+    """In a replica that is starting. Ray Serve gives it a port on every interface, even where its node has none."""
+    from ray.serve._private import replica
+
+    add_port, host = getattr(replica, "add_port_to_grpc_server", None), ray.util.get_node_ip_address()
+    if add_port and host == "127.0.0.1":
+        replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", host))

@@ -9,7 +9,7 @@ from starlette.applications import Starlette
 from trivet import Error, Pool
 from trivet import _arguments as arguments
 from trivet._arguments import FilePath
-from trivet.ray._cluster import connect
+from trivet.ray._cluster import connect, keep_replica_on_loopback
 from trivet.ray._shared_model import SharedModel
 from trivet.serve import Limits, create_app
 
@@ -47,6 +47,7 @@ def deployment(
         gpus = 1 if ray.cluster_resources().get("GPU") else 0
 
     def build() -> Starlette:
+        keep_replica_on_loopback()
         return create_app({name: Pool(each.load(), **pool_options) for name, each in shared.items()}, limits)
 
     options = {

@@ -105,6 +105,7 @@ class Core {
     if (requests.empty()) return false;
 
     auto answers = run(lane.runner, copied);
+    queue_.finish(lane.batch);
     size_t index = 0;
     for (Request& request : requests) {
       // After a failure, only running alone shows whose it was.
