@@ -26,7 +26,8 @@ struct MmaTerm {
   int steps, depth_pieces, tap_pieces;
   Depth step;
   int pixel_bytes, group_bytes;
-  int is_plain;  // Row r reads pixel r, and pixels are evenly spaced.
+  int is_plain;        // Row r reads pixel r, and pixels are evenly spaced.
+  int prefetch_lines;  // Of 128 bytes of the filter
   int image_pitch;
   int image_pieces;  // Of the padded batch. It is here so that a size which 32 bits cannot index is refused.
   Slide down, across;
@@ -52,7 +53,7 @@ struct MmaTensors {
 
 template <class Config, class Epilogue>
 class MmaConvolution : Config {
-  using Config::kHasWindow, Config::kKeepsInL1, Config::kStages, Config::kStepBytes;
+  using Config::kHasWindow, Config::kIsBatched, Config::kKeepsInL1, Config::kStages, Config::kStepBytes;
   using Config::kWarpColumns, Config::kWarpRows, Config::kWarpsAcross, Config::kWarpsDown;
   using Result = typename Epilogue::Result;
   using Residual = typename Epilogue::Residual;
@@ -61,7 +62,7 @@ class MmaConvolution : Config {
   static constexpr int kRows = kWarpsDown * kWarpRows, kColumns = kWarpsAcross * kWarpColumns;
   static constexpr int kThreads = 32 * kWarpsDown * kWarpsAcross;
   static constexpr int kFilterAt = kRows * kStepBytes, kStageBytes = kFilterAt + kColumns * kStepBytes;
-  static constexpr int kSlices = kStepBytes / 32, kSlabs = kWarpRows / 16, kStrips = kWarpColumns / 16;
+  static constexpr int kSlices = kStepBytes / 32, kSlabs = kWarpRows / 16, kBands = kWarpColumns / 16;
   // Together the threads copy kPassRows rows at a time: first the image's, and then the filter's.
   static constexpr int kStepPieces = kStepBytes / 16, kPassRows = kThreads / kStepPieces;
   static constexpr int kImagePasses = kRows / kPassRows, kPasses = kImagePasses + kColumns / kPassRows;
@@ -73,16 +74,18 @@ class MmaConvolution : Config {
   // Blocks that are neighbours read the same pixels.
   __forceinline__ MmaConvolution(const MmaTensors& tensors, const MmaGeometry& geometry)
       : tensors_(tensors), g_(geometry) {
-    const u32 across = (u32(g_.group_channels) + kColumns - 1) / kColumns,
-              down = (u32(g_.matrix_rows) + kRows - 1) / kRows;
+    const u32 across = (u32(g_.group_channels) + kColumns - 1) / kColumns;
     const u32 tile = g_.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x, band = tile / (across * g_.groups);
-    group_ = tile / across - band * g_.groups, first_column_ = tile % across * kColumns;
-    first_row_ = band / down * g_.matrix_rows + band % down * kRows;
-    rows_ = min(g_.matrix_rows - int(band % down * kRows), kRows);
+    const u32 column = tile - band * across * g_.groups;
+    group_ = Config::kIsGrouped ? column / across : 0, first_column_ = (column - group_ * across) * kColumns;
+    const u32 down = (u32(g_.matrix_rows) + kRows - 1) / kRows, matrix = kIsBatched ? band / down : 0;
+    const int row = (band - matrix * down) * kRows;
+    first_row_ = matrix * g_.matrix_rows + row, rows_ = min(g_.matrix_rows - row, kRows);
   }
 
   __forceinline__ void compute(const Epilogue& epilogue) const {
     let_next_kernel_start();
+    prefetch_constants();
     Sums sums = {};
 #pragma unroll
     for (int term = 0; term < Config::kTerms; ++term) add_term(sums, term);
@@ -109,7 +112,7 @@ class MmaConvolution : Config {
     __forceinline__ Loader(const MmaConvolution& tile, int which)
         : term_(tile.g_.terms[which]), place_(settled(place_in_stage(row(), threadIdx.x % kStepPieces * 16))) {
       const MmaGeometry& g = tile.g_;
-      const Pixel first = tile.pixel_of(0);
+      const Pixel first = kIsBatched ? tile.pixel_of(0) : Pixel{};
       const i64 filter_row = first.image * g.filter_rows_by_image + first.y * g.filter_rows_by_line +
                              tile.group_ * g.group_filter_rows + tile.first_column_;
       filter_ = settled(tile.tensors_.filters[which] + (filter_row + row()) * term_.depth_pieces);
@@ -208,7 +211,7 @@ class MmaConvolution : Config {
 #pragma unroll
       for (int i = 0; i < kSlabs; ++i) left[i].load(image + i * 16 * kStepBytes);
 #pragma unroll
-      for (int i = 0; i < kStrips; ++i) right[i].load(filter + i * 16 * kStepBytes);
+      for (int i = 0; i < kBands; ++i) right[i].load(filter + i * 16 * kStepBytes);
     }
 
     __forceinline__ void add_to(Sums& sums) {
@@ -218,11 +221,11 @@ class MmaConvolution : Config {
       for (int slab = 0; slab < kSlabs; ++slab) {
         left[slab].round();
 #pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip) multiply_add(sums[slab] + 8 * strip, left[slab], right[strip]);
+        for (int band = 0; band < kBands; ++band) multiply_add(sums[slab] + 8 * band, left[slab], right[band]);
       }
     }
 
-    Operand left[kSlabs], right[kStrips];
+    Operand left[kSlabs], right[kBands];
   };
 
   // Each slice is read from shared memory while the one before it is multiplied. So a step's barrier comes before its
@@ -262,6 +265,24 @@ class MmaConvolution : Config {
     return static_cast<const Residual*>(tensors_.residual) + i64(first_row_ + row) * g_.residual_pitch + channel;
   }
 
+  // They are seldom in the cache, and a few stages cannot hide a trip to memory at every step. So the first blocks ask
+  // for all of the filters at once.
+  __forceinline__ void prefetch_constants() const {
+    constexpr u32 kBlocks = 64;
+    if (blockIdx.x >= kBlocks) return;
+    const int first = blockIdx.x * kThreads + threadIdx.x, stride = min(gridDim.x, kBlocks) * kThreads;
+#pragma unroll
+    for (int term = 0; term < Config::kTerms; ++term) {
+#pragma unroll 1
+      for (int line = first; line < g_.terms[term].prefetch_lines; line += stride)
+        prefetch_to_cache(tensors_.filters[term] + 8 * line);
+    }
+#pragma unroll
+    for (int i = 0; i < Epilogue::kVectors; ++i) {
+      if (32 * first < g_.channels) prefetch_to_cache(tensors_.vectors[i] + 128 * first);
+    }
+  }
+
   __forceinline__ void prefetch_residual() const {
     constexpr int kLineColumns = 128 / sizeof(Residual), kLines = (kColumns + kLineColumns - 1) / kLineColumns;
     for (int line = threadIdx.x; line < rows_ * kLines; line += kThreads) {
@@ -271,45 +292,64 @@ class MmaConvolution : Config {
   }
 
   // Of each 32 columns, mma gives a thread 4 pairs, 8 apart, in two rows. Filters are packed in the order that makes
-  // those 8 neighbouring channels, so memory is read and written up to 16 bytes at a time.
+  // those 8 neighbouring channels, so memory is read and written up to 16 bytes at a time. A Strip is such channels of
+  // all the thread's rows.
+  static constexpr int kLanes = sizeof(Result) == 4 || sizeof(Residual) == 4 ? 4 : 8;
+  struct Strip {
+    Vector<float, 8> per_channel[Epilogue::kVectors + 1];
+    Vector<Residual, kLanes> residuals[2 * kSlabs];
+  };
+
+  static __forceinline__ int row_of_line(int line) { return warp_row() + threadIdx.x % 32 / 4 + 8 * line; }
+  // `own` counts this thread's channels.
+  __forceinline__ int channel_of(int own) const {
+    return first_channel() + warp_column() + own / 8 * 32 + threadIdx.x % 4 * 8 + own % 8;
+  }
+
+  __forceinline__ void load_strip(Strip& strip, int own) const {
+    const int channel = channel_of(own);
+    const bool exists = channel < end_of_group();
+#pragma unroll
+    for (int i = 0; i < Epilogue::kVectors; ++i) {
+      strip.per_channel[i] =
+          Vector<float, 8>::load(reinterpret_cast<const float*>(tensors_.vectors[i]) + channel - own % 8, exists);
+    }
+#pragma unroll
+    for (int line = 0; line < 2 * kSlabs; ++line) {
+      const int row = row_of_line(line);
+      strip.residuals[line] =
+          Vector<Residual, kLanes>::load(residual_at(row, channel), Epilogue::kHasResidual & exists & (row < rows_));
+    }
+  }
+
+  __forceinline__ void store_strip(const Sums& sums, const Strip& strip, int own, const Epilogue& epilogue) const {
+    const int channel = channel_of(own);
+    if (channel >= end_of_group()) return;
+#pragma unroll
+    for (int line = 0; line < 2 * kSlabs; ++line) {
+      const int row = row_of_line(line);
+      const Pixel pixel = pixel_of(min(row, rows_ - 1));
+      typename Epilogue::Register results[kLanes];
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const int i = own + lane;
+        results[lane] =
+            epilogue(sums[line / 2][i / 2 * 4 + line % 2 * 2 + i % 2], widen(strip.residuals[line].lanes[lane]),
+                     strip.per_channel, i % 8, pixel, min(channel + lane, g_.channels - 1));
+      }
+      Result* const to = static_cast<Result*>(tensors_.result) + i64(first_row_ + row) * g_.result_pitch + channel;
+      if (row < rows_) Epilogue::store(to, results);
+    }
+  }
+
+  // The compiler cannot move a load above a store, which might be to the same memory. So they are a strip ahead.
   __forceinline__ void finish(const Sums& sums, const Epilogue& epilogue) const {
-    constexpr int kLanes = sizeof(Result) == 4 || sizeof(Residual) == 4 ? 4 : 8, kParts = 8 / kLanes;
-    const int top_row = warp_row() + threadIdx.x % 32 / 4;
+    Strip strips[2];
+    load_strip(strips[0], 0);
 #pragma unroll
-    for (int span = 0; span < kWarpColumns / 32; ++span) {
-      const int channel = first_channel() + warp_column() + span * 32 + threadIdx.x % 4 * 8;
-      if (channel >= end_of_group()) break;
-      Vector<float, 8> per_channel[Epilogue::kVectors + 1];
-#pragma unroll
-      for (int i = 0; i < Epilogue::kVectors; ++i) {
-        per_channel[i] = Vector<float, 8>::load(reinterpret_cast<const float*>(tensors_.vectors[i]) + channel);
-      }
-#pragma unroll
-      for (int first = 0; first < 8; first += kLanes) {
-        if (kParts > 1 && channel + first >= end_of_group()) break;
-        // All before any store, which might be to the same memory.
-        Vector<Residual, kLanes> residuals[2 * kSlabs];
-#pragma unroll
-        for (int line = 0; line < 2 * kSlabs; ++line) {
-          const int row = top_row + 8 * line;
-          residuals[line] =
-              Vector<Residual, kLanes>::load(residual_at(row, channel + first), Epilogue::kHasResidual && row < rows_);
-        }
-#pragma unroll
-        for (int line = 0; line < 2 * kSlabs; ++line) {
-          const int row = top_row + 8 * line;
-          const Pixel pixel = pixel_of(min(row, rows_ - 1));
-          typename Epilogue::Register results[kLanes];
-#pragma unroll
-          for (int i = first; i < first + kLanes; ++i) {
-            results[i - first] = epilogue(sums[line / 2][span * 16 + i / 2 * 4 + line % 2 * 2 + i % 2],
-                                          widen(residuals[line].lanes[i - first]), per_channel, i, pixel,
-                                          min(channel + i, g_.channels - 1));
-          }
-          Result* const to = static_cast<Result*>(tensors_.result) + i64(first_row_ + row) * g_.result_pitch;
-          if (row < rows_) Epilogue::store(to + channel + first, results);
-        }
-      }
+    for (int own = 0; own < kWarpColumns / 4; own += kLanes) {
+      if (own + kLanes < kWarpColumns / 4) load_strip(strips[(own / kLanes + 1) % 2], own + kLanes);
+      store_strip(sums, strips[own / kLanes % 2], own, epilogue);
     }
   }
 

@@ -23,8 +23,8 @@ struct Patch {
 };
 
 // Small ones for small problems, and large ones for large filters. Sevens divide the sizes of most classifiers' images.
-constexpr Patch kPatches[] = {{1, 1, 4}, {1, 2, 4}, {1, 2, 8}, {1, 4, 8}, {2, 2, 8}, {2, 2, 4}, {2, 4, 4},
-                              {4, 4, 4}, {1, 7, 4}, {2, 7, 4}, {1, 7, 2}, {4, 7, 2}, {2, 7, 2}};
+constexpr Patch kPatches[] = {{1, 1, 4}, {1, 2, 4}, {2, 2, 4}, {2, 4, 4}, {4, 4, 4},
+                              {1, 7, 4}, {2, 7, 4}, {2, 7, 2}, {4, 7, 2}};
 
 struct Problem {
   ConvolutionProblem product;
@@ -54,14 +54,9 @@ struct Problem {
 std::set<Patch> patches_for(const Problem& problem) {
   const ConvolutionProblem& product = problem.product;
   const int most_registers = is_float(product.element_type) ? 176 : 128;  // Unpacking bytes takes more.
-  // A thread's channels stay within a row's padding. Bytes are stored four at a time.
-  const int result_size = size_of(product.result_type);
-  const int most_lanes =
-      kRowAlignment / std::max({size_of(product.element_type), result_size, product.residual_size()});
-  const int fewest_lanes = result_size == 1 ? 4 : 2;
-  std::set<Patch> patches{{1, 1, 4}};
+  std::set<Patch> patches{kPatches[0]};
   for (Patch patch : kPatches) {
-    patch.lanes = std::clamp(patch.lanes, fewest_lanes, most_lanes);
+    if (size_of(product.result_type) == 1) patch.lanes = 4;  // Bytes are saturated and stored four at a time.
     if (problem.shape[1] == 1) patch.rows = 1;
     if (problem.registers(patch) <= most_registers && (patch.rows == 1 || problem.is_unrolled(patch)))
       patches.insert(patch);

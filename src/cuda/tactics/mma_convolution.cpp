@@ -15,20 +15,24 @@ namespace {
 using Term = lower::StoredProduct::Term;
 
 constexpr int kPiece = kRowAlignment;
+// A larger filter would push out of the cache what the kernel needs first.
+constexpr int64_t kMostPrefetchedLines = (5 << 20) / 128;
 
 struct Config {
   int warps_down, warps_across;
   int warp_rows, warp_columns;
-  int step_bytes;  // Of depth
-  int stages;      // At most
-  int blocks;      // On one multiprocessor, at most
+  int step_bytes;            // Of depth
+  int stages;                // At most
+  int blocks;                // On one multiprocessor, at most
+  bool keeps_in_l1 = false;  // If it has a window: a narrow tile's time goes in fetching each pixel for each tap.
 
   int rows() const { return warps_down * warp_rows; }
   int columns() const { return warps_across * warp_columns; }
   int warps() const { return warps_down * warps_across; }
   int stage_bytes() const { return (rows() + columns()) * step_bytes; }
   std::string name() const {
-    return formatted("mma_{}x{}x{}_warps{}_stages{}", rows(), columns(), step_bytes, warps(), stages);
+    return formatted("mma_{}x{}x{}_warps{}_stages{}{}", rows(), columns(), step_bytes, warps(), stages,
+                     keeps_in_l1 ? "_l1" : "");
   }
 };
 
@@ -39,19 +43,24 @@ constexpr Config kAmpereConfigs[] = {
     {2, 2, 64, 64, 128, 3, 2},
     {2, 2, 64, 64, 64, 4, 2},
     {2, 2, 48, 64, 128, 3, 2},
-    {4, 1, 64, 64, 64, 4, 2},
+    {4, 1, 48, 64, 128, 3, 2},
+    {4, 1, 48, 64, 128, 3, 2, true},
     // One block's loads and epilogue overlap another's multiplies.
     {4, 1, 32, 64, 128, 3, 3},
+    {4, 1, 32, 64, 128, 3, 2, true},
     {4, 1, 32, 64, 64, 3, 3},
     {2, 2, 32, 64, 128, 3, 3},
-    {2, 2, 32, 32, 64, 4, 4},
     // Narrow results, and groups.
-    {4, 1, 64, 32, 64, 3, 3},
+    {4, 1, 64, 32, 64, 3, 3, true},
+    {4, 1, 32, 32, 64, 3, 4, true},
     {4, 1, 32, 32, 64, 3, 4},
+    // About one tile for each multiprocessor, where two blocks on the same one would leave another idle.
+    {2, 2, 48, 64, 128, 5, 1},
+    {2, 2, 32, 64, 128, 5, 1},
+    {2, 4, 32, 32, 128, 5, 1},
     // Small problems, which wait for memory.
     {2, 2, 32, 32, 128, 4, 3},
-    {4, 1, 16, 32, 128, 6, 3},
-    {2, 1, 16, 32, 128, 6, 4},
+    {2, 1, 16, 32, 128, 6, 2},
 };
 
 // A step's operands pass through registers, which leaves fewer for sums.
@@ -90,8 +99,6 @@ struct Problem {
   Dim tiles(const Config& config) const {
     return matrices * ceil_div(rows, config.rows()) * groups * ceil_div(group_channels, config.columns());
   }
-  // A narrow tile's time goes in fetching each pixel again for each tap.
-  bool keeps_in_l1(const Config& config) const { return has_window && config.columns() == 32; }
 
   struct Depth {
     Dim group_bytes, tap_pieces, pieces;
@@ -118,6 +125,8 @@ std::vector<Config> configs_for(const Problem& problem, const plan::Target& targ
   std::vector<Config> configs;
   for (Config config : is_turing ? Configs(kTuringConfigs) : Configs(kAmpereConfigs)) {
     if (config.columns() > 32 && config.columns() / 2 >= problem.group_channels.range().max) continue;
+    config.keeps_in_l1 &= problem.has_window;
+    if (std::ranges::count(configs, config.name(), &Config::name) > 0) continue;
     constexpr int kMostRegisters = 248;
     const int needed = (registers(problem, config) + 7) / 8 * 8;
     if (needed > kMostRegisters) continue;
@@ -156,7 +165,9 @@ extern "C" __global__ void __launch_bounds__({}, {})
                                      {"kIsTuring", generation == Generation::Turing ? 1 : 0},
                                      {"kIsRagged", problem.is_ragged ? 1 : 0},
                                      {"kHasWindow", problem.has_window ? 1 : 0},
-                                     {"kKeepsInL1", problem.keeps_in_l1(config) ? 1 : 0}}),
+                                     {"kKeepsInL1", config.keeps_in_l1 ? 1 : 0},
+                                     {"kIsBatched", problem.product.matrices ? 1 : 0},
+                                     {"kIsGrouped", problem.groups != 1 ? 1 : 0}}),
                    epilogue.definition, 32 * config.warps(), config.blocks, plan::kKernelEntry, epilogue.parameters,
                    epilogue.vectors, epilogue.arguments);
 }
@@ -170,6 +181,8 @@ std::vector<Dim> term_fields(const Term& term, const Problem& problem, size_t wh
   const int step_pieces = config.step_bytes / kPiece;
   const Dim step_taps = problem.has_window ? floor_div(step_pieces, depth.tap_pieces) : 0;
   const bool is_plain = !problem.has_window && is_plain_matrix(term);
+  const Dim filter_lines =
+      problem.product.matrices ? 0 : floor_div(problem.groups * filter_rows(problem.group_channels) * depth.pieces, 8);
   const Shape padded{image.shape[0], image.shape[1] + down.pad_before + down.pad_after,
                      image.shape[2] + across.pad_before + across.pad_after};
   std::vector<Dim> fields{problem.steps(which, config),
@@ -181,6 +194,7 @@ std::vector<Dim> term_fields(const Term& term, const Problem& problem, size_t wh
                           image.shape[3] * size_of(image.type),
                           depth.group_bytes,
                           is_plain ? 1 : 0,
+                          filter_lines.range().max <= kMostPrefetchedLines ? filter_lines : 0,
                           pieces(image.strides[0]),
                           pieces(dot(padded, std::span(image.strides).first(3)))};
   fields.insert(fields.end(), {down.size, down.stride, down.dilation, down.pad_before, image.shape[1],
