@@ -9,7 +9,7 @@
 // Score gives the function of each product of a query and a key; see cuda/tactics/attention_source.cpp for both.
 #pragma once
 
-#include "quick_math.cuh"
+#include "online_softmax.cuh"
 #include "tiles.cuh"
 
 struct Sizes {
@@ -20,10 +20,6 @@ struct Sizes {
 // Each is [batch, head, token, feature]. In TF32, which wgmma cannot transpose, values are [batch, head, feature, key].
 struct Tensors {
   const TensorMap &queries, &keys, &values, &result;
-};
-
-struct Place {
-  int batch, head, query;
 };
 
 template <class Config, class Score>
@@ -53,15 +49,10 @@ class Attention : Config {
   static constexpr int kStagesAt = kQueryGroups * kGroupBytes, kBarriersAt = kStagesAt + kShares * kShareBytes;
   static_assert(kShareBytes % 1024 == 0 && kBarriersAt + 8 * (1 + 3 * kShares * kStages) <= Config::kSharedBytes);
 
-  // Of each 8 columns, wgmma gives a thread one pair in each of two rows, which are 8 apart.
-  using Scores = float[kKeys / 2];
-  using Sums = float[kFeatures / 2];
-  static __forceinline__ int row_of(int i) { return i / 2 % 2; }
-
-  struct Row {
-    Place place;
-    float largest, total;  // The total is of this thread's columns only.
-  };
+  using Softmax = OnlineSoftmax<Element, kKeys, kFeatures>;
+  using Scores = typename Softmax::Scores;
+  using Sums = typename Softmax::Sums;
+  using Row = SoftmaxRow;
 
  public:
   // Blocks that are neighbours read the same keys.
@@ -90,7 +81,7 @@ class Attention : Config {
     for (int i = 0; i < 2; ++i) {
       // Queries past the end are not stored, but must not read past the score's operands.
       const int query = min(first_.query + warp_ * 16 + i * 8 + lane() / 4, sizes_.queries - 1);
-      rows[i] = {{first_.batch, first_.head, query}, minus_infinity(), 0};
+      rows[i] = {{first_.batch, first_.head, query}, Softmax::minus_infinity(), 0};
     }
     wait_for_earlier_kernels();
     if (loads) load_first_operands();
@@ -107,14 +98,7 @@ class Attention : Config {
       }
       Scores scores;
       multiply_keys(scores, group, stage);
-      if (has_queries) {
-        if (key + kKeys <= sizes_.keys) {
-          apply<false>(score, scores, rows, key);
-        } else {
-          apply<true>(score, scores, rows, key);
-        }
-        weigh(scores, rows, sums);
-      }
+      if (has_queries) Softmax::add_keys(score, scores, rows, sums, key, sizes_.keys);
       multiply_values(sums, scores, stage);
       if (lane() == 0) stage_free()[stage.index].arrive();
     }
@@ -129,7 +113,6 @@ class Attention : Config {
 
  private:
   static __forceinline__ int lane() { return threadIdx.x % 32; }
-  static __forceinline__ float minus_infinity() { return same_bits<float>(0xFF800000); }
   // A wide head's features are shared among blocks, each of which computes the scores.
   static __forceinline__ int first_feature() { return blockIdx.x % kChunks * kFeatures; }
   __forceinline__ int busy_groups() const { return min(kQueryGroups, (sizes_.queries - first_.query + 63) / 64); }
@@ -199,63 +182,10 @@ class Attention : Config {
     for (float& each : scores) pin(each);
   }
 
-  template <bool IsRagged>
-  __forceinline__ void apply(const Score& score, Scores& scores, const Row (&rows)[2], int first_key) const {
-#pragma unroll
-    for (int i = 0; i < kKeys / 2; ++i) {
-      const int pair = first_key + lane() % 4 * 2 + i / 4 * 8;
-      scores[i] = score(scores[i], rows[row_of(i)].place, IsRagged ? min(pair, (sizes_.keys - 1) & ~1) : pair, i % 2);
-      if (IsRagged && pair + i % 2 >= sizes_.keys) scores[i] = minus_infinity();
-    }
-  }
-
-  // Turns scores into weights, relative to the largest so far. The subtraction is fused with no
-  // multiplication, so that a row which a huge finite number masks wholly has equal weights, and no NaN.
-  static __forceinline__ void weigh(Scores& scores, Row (&rows)[2], Sums& sums) {
-    float origin[2], shrink[2];
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      float even = rows[row].largest, odd = even;
-#pragma unroll
-      for (int i = 2 * row; i < kKeys / 2; i += 4) even = fmaxf(even, scores[i]), odd = fmaxf(odd, scores[i + 1]);
-      float largest = fmaxf(even, odd);
-      largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 1));
-      largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 2));
-      origin[row] = largest == minus_infinity() ? 0 : largest;
-      shrink[row] = exponential(rows[row].largest - origin[row]);
-      rows[row].largest = largest;
-      rows[row].total *= shrink[row];
-    }
-#pragma unroll
-    for (int i = 0; i < kKeys / 2; ++i) {
-      scores[i] = exponential(__fsub_rn(scores[i], origin[row_of(i)]));
-      rows[row_of(i)].total += scores[i];
-    }
-#pragma unroll
-    for (int i = 0; i < kFeatures / 2; ++i) sums[i] *= shrink[row_of(i)];
-  }
-
-  static __forceinline__ float exponential(float x) { return flushed_power_of_two(x * 1.4426950409f); }
-
-  // In 16 bits the weights lie just as wgmma wants its left operand. In TF32 it takes a pair's members to be 4 columns
-  // apart, so the values were stored in that order.
-  static __forceinline__ u32 operand_word(const Scores& weights, int i) {
-    if constexpr (kIsTf32) {
-      u32 word;
-      asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(weights[i / 4 * 4 + i % 2 * 2 + i / 2 % 2]));
-      return word;
-    } else {
-      const float pair[] = {weights[2 * i], weights[2 * i + 1]};
-      Vector<Element, 2> packed;
-      store_vector(packed.lanes, pair);
-      return packed.packed[0];
-    }
-  }
-
   __forceinline__ void multiply_values(Sums& sums, const Scores& weights, Ring<kStages> stage) const {
     int words[kKeys / kStepKeys][4];
 #pragma unroll
-    for (int i = 0; i < kKeys / kStepKeys * 4; ++i) pin(words[i / 4][i % 4] = operand_word(weights, i));
+    for (int i = 0; i < kKeys / kStepKeys * 4; ++i) pin(words[i / 4][i % 4] = Softmax::operand_word(weights, i));
 #pragma unroll
     for (float& sum : sums) pin(sum);
     const u32 values = stage_at(stage.index) + kKeyBytes;
@@ -297,8 +227,9 @@ class Attention : Config {
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
         const float largest = fmaxf(rows[row].largest, of_rows.lanes[row]);
-        const float origin = largest == minus_infinity() ? 0 : largest;
-        own[row] = exponential(rows[row].largest - origin), other[row] = exponential(of_rows.lanes[row] - origin);
+        const float origin = largest == Softmax::minus_infinity() ? 0 : largest;
+        own[row] = Softmax::exponential(rows[row].largest - origin),
+        other[row] = Softmax::exponential(of_rows.lanes[row] - origin);
         rows[row].largest = largest;
         rows[row].total = rows[row].total * own[row] + of_rows.lanes[2 + row] * other[row];
       }
@@ -306,7 +237,8 @@ class Attention : Config {
       for (int i = 0; i < kFeatures / 2; i += 4) {
         const auto quad = Vector<float, 4>::load(partial_at(share, 1 + i / 4));
 #pragma unroll
-        for (int j = 0; j < 4; ++j) sums[i + j] = sums[i + j] * own[row_of(j)] + quad.lanes[j] * other[row_of(j)];
+        for (int j = 0; j < 4; ++j)
+          sums[i + j] = sums[i + j] * own[Softmax::row_of(j)] + quad.lanes[j] * other[Softmax::row_of(j)];
       }
     }
   }
@@ -314,22 +246,11 @@ class Attention : Config {
   __forceinline__ void store_result(const Sums& sums, const Row (&rows)[2], int warp) const {
     const int group = warp / 4;
     synchronize_warpgroup(group);  // None of its warps reads the queries any more.
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      float total = rows[row].total;
-      total += __shfl_xor_sync(~0u, total, 1);
-      total += __shfl_xor_sync(~0u, total, 2);
-      const bool gives_zeros =
-          sizes_.keys == 0 || (Score::kZerosIfMasked && total == 0) || (Score::kZerosForNan && total != total);
-      const float scale = __fdividef(1, total);
-#pragma unroll
-      for (int i = 2 * row; i < kFeatures / 2; i += 4) {
-        const float pair[] = {gives_zeros ? 0 : sums[i] * scale, gives_zeros ? 0 : sums[i + 1] * scale};
-        store_vector(ResultTile::at(shared_ + group * kGroupBytes, warp % 4 * 16 + row * 8 + lane() / 4, i / 16,
-                                    i / 4 % 4 * 8 + lane() % 4 * 2),
-                     pair);
-      }
-    }
+    Softmax::template finish<Score>(sums, rows, sizes_.keys, [&](int row, int i, const float(&pair)[2]) {
+      store_vector(ResultTile::at(shared_ + group * kGroupBytes, warp % 4 * 16 + row * 8 + lane() / 4, i / 16,
+                                  i / 4 % 4 * 8 + lane() % 4 * 2),
+                   pair);
+    });
     show_to_copy_engine();
     synchronize_warpgroup(group);
     if (threadIdx.x % 128 != 0) return;

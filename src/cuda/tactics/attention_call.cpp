@@ -11,7 +11,7 @@ namespace {
 
 using graph::Value;
 
-// [B, G, E, keys], where each 8 keys have their even members first; see operand_word in the kernel.
+// [B, G, E, keys], where each 8 keys have their even members first; see operand_word in kernels/online_softmax.cuh.
 Value transposed_for_tf32(Value values) {
   const Shape& shape = values->shape;
   const Dim eights = ceil_div(shape[2], 8);
