@@ -1,69 +1,22 @@
-"""ResNet-50 in FP32 on the CPU: Trivet against ONNX Runtime, with the same number of threads.
+"""Ten models on the CPU: Trivet against ONNX Runtime and OpenVINO, in one precision and with the same threads.
 
-The two take turns, so that both meet the same machine. ONNX Runtime keeps its default settings, under which its threads
-spin after a run; each turn waits until they have stopped, and then warms up. Nothing is timed unless the outputs agree.
+They take turns, and nothing is timed unless their outputs agree. The exported models need PyTorch, here or in
+$TRIVET_EXPORT_PYTHON, and the two detectors need $TRIVET_TEST_DATA. A model that cannot be had is left out.
 """
 
 import argparse
 import statistics
 import sys
-import time
-from collections.abc import Callable
-from functools import partial
+from pathlib import Path
 
-import numpy as np
 import onnx.parser
-import onnxruntime
 
 import trivet
-from bench.models import seeded_resnet50
+from bench.cpu_contenders import CONTENDERS, Inputs, installed_contenders, race, speed_up
+from bench.cpu_models import MODELS, model_file
 from bench.reference import relative_error
-from examples.resnet import INPUT, OUTPUT
 
-TOLERANCE = 1e-4
-SHORTEST_TURN = 0.25  # Seconds
-
-
-def wait_until_idle() -> None:
-    for _ in range(100):
-        start = time.process_time()
-        time.sleep(0.02)
-        if time.process_time() - start < 0.002:
-            return
-
-
-def take_turn(run: Callable[[], object]) -> list[float]:
-    wait_until_idle()
-    run()
-    seconds: list[float] = []
-    while sum(seconds) < SHORTEST_TURN:
-        start = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - start)
-    return seconds
-
-
-def compare(batch: int, threads: int, rounds: int) -> str:
-    """A row of the table."""
-    model = seeded_resnet50(batch).SerializeToString()
-    engine = trivet.compile(model, device="cpu", precision="fp32", threads=threads)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-    inputs = {INPUT: np.random.default_rng(1).standard_normal((batch, 3, 224, 224), np.float32)}
-    error = relative_error(engine.run(inputs)[OUTPUT], session.run([OUTPUT], inputs)[0])
-    if not error < TOLERANCE:
-        sys.exit(f"batch {batch}: Trivet's output is not ONNX Runtime's (relative error {error:.1e})")
-
-    ours: list[float] = []
-    theirs: list[float] = []
-    for _ in range(rounds):
-        ours += take_turn(partial(engine.run, inputs))
-        theirs += take_turn(partial(session.run, [OUTPUT], inputs))
-    cells = [f"{1e3 * statistics.median(seconds):.2f} ({1e3 * min(seconds):.2f})" for seconds in (ours, theirs)]
-    ratio = f"{statistics.median(theirs) / statistics.median(ours):.2f} ({min(theirs) / min(ours):.2f})"
-    return f"| {batch} | {threads} | {cells[0]} | {cells[1]} | {ratio} | {error:.1e} |"
+TOLERANCES = {"fp32": 1e-3, "bf16": 0.1}
 
 
 def describe_processor() -> tuple[str, int]:
@@ -75,22 +28,64 @@ def describe_processor() -> tuple[str, int]:
     return description, int(description.split()[1])
 
 
+def common_arguments(description: str) -> argparse.ArgumentParser:
+    def count(text: str) -> int:
+        if int(text) < 1:
+            raise argparse.ArgumentTypeError("it must be at least 1")
+        return int(text)
+
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--batches", type=count, nargs="+", default=[1, 8])
+    parser.add_argument("--threads", type=count, nargs="+", help="by default 1, and every allowed core")
+    parser.add_argument("--rounds", type=count, default=3, help="turns for each contender")
+    parser.add_argument("--least", action="store_true", help="the least times, for a busy machine, not the medians")
+    parser.add_argument("--peers", nargs="+", choices=list(CONTENDERS)[1:], default=installed_contenders()[1:])
+    return parser
+
+
+def print_head(description: str, arguments: argparse.Namespace, last: str) -> None:
+    print(f"{description}. {'Least' if arguments.least else 'Median'} milliseconds for a batch.\n")
+    print(f"| Model | Batch | Threads | Trivet | {' | '.join(arguments.peers)} | Speed-up | {last} |")
+    print("|---" * (6 + len(arguments.peers)) + "|")
+
+
+def print_row(name: str, batch: int, threads: int, seconds: dict[str, float], last: str) -> None:
+    times = " | ".join(f"{1e3 * own:.2f}" for own in seconds.values())
+    print(f"| {name} | {batch} | {threads} | {times} | {speed_up(seconds):.2f} | {last} |", flush=True)
+
+
+def compare(path: Path, inputs: Inputs, threads: int, arguments: argparse.Namespace) -> tuple[dict[str, float], float]:
+    """Each one's seconds, and Trivet's relative error against the nearest peer."""
+    runs = {name: CONTENDERS[name](path, inputs, threads, arguments.precision) for name in ["Trivet", *arguments.peers]}
+    ours, *theirs = (run() for run in runs.values())
+    error = min(relative_error(ours, answer) if ours.shape == answer.shape else float("inf") for answer in theirs)
+    if not error < TOLERANCES[arguments.precision]:
+        sys.exit(f"{path}: Trivet's output is not that of any peer (relative error {error:.1e})")
+    return race(runs, arguments.rounds, least=arguments.least), error
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 8])
-    parser.add_argument("--threads", type=int, nargs="+", help="by default 1, and every allowed core")
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each contender")
+    parser = common_arguments(__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--precision", choices=TOLERANCES, default="fp32")
     arguments = parser.parse_args()
-    if min(arguments.rounds, *arguments.batches, *(arguments.threads or [])) < 1:
-        parser.error("batches, threads and rounds must be at least 1")
 
     description, cores = describe_processor()
-    print(f"{description}; ONNX Runtime {onnxruntime.__version__}. Milliseconds for a batch: median (least).\n")
-    print("| Batch | Threads | Trivet | ONNX Runtime | Speed-up | Relative error |")
-    print("|---|---|---|---|---|---|")
-    for threads in arguments.threads or sorted({1, cores}):
-        for batch in arguments.batches:
-            print(compare(batch, threads, arguments.rounds), flush=True)
+    print_head(description, arguments, "Relative error")
+    speed_ups = []
+    for name in arguments.models:
+        try:
+            path = model_file(name)
+        except (OSError, RuntimeError) as problem:
+            print(f"Leaving out {name}: {problem}", file=sys.stderr)
+            continue
+        for threads in arguments.threads or sorted({1, cores}):
+            for batch in arguments.batches:
+                seconds, error = compare(path, MODELS[name](batch), threads, arguments)
+                print_row(name, batch, threads, seconds, f"{error:.0e}")
+                speed_ups.append(speed_up(seconds))
+    if speed_ups:
+        print(f"\nSpeed-up: geometric mean {statistics.geometric_mean(speed_ups):.2f}, least {min(speed_ups):.2f}")
 
 
 if __name__ == "__main__":

@@ -61,7 +61,9 @@ Isa allowed_isa() {
   [[maybe_unused]] const IntegerIsa most = cap();
 #ifdef __x86_64__
   if (most >= IntegerIsa::Avx2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    return most >= IntegerIsa::Avx512 && __builtin_cpu_supports("avx512f") ? Isa::Avx512 : Isa::Avx2;
+    const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return most >= IntegerIsa::Avx512 && has_avx512 ? Isa::Avx512 : Isa::Avx2;
   }
 #endif
   return Isa::Baseline;
@@ -70,7 +72,7 @@ Isa allowed_isa() {
 IntegerIsa allowed_integer_isa() {
   const Isa isa = allowed_isa();
 #ifdef __x86_64__
-  if (isa == Isa::Avx512 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+  if (isa == Isa::Avx512) {
     const bool vnni = cap() >= IntegerIsa::Avx512Vnni && __builtin_cpu_supports("avx512vnni");
     if (vnni && cap() >= IntegerIsa::Amx && has_amx()) return IntegerIsa::Amx;
     return vnni ? IntegerIsa::Avx512Vnni : IntegerIsa::Avx512;

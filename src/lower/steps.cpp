@@ -64,13 +64,14 @@ Steps::Steps(graph::Graph& graph, Backend& backend, bool optimizes, Lowered& low
   for (const graph::Output& output : graph_.outputs) {
     outputs_.emplace(output.value, add_port(BufferKind::Output, output.name, output.value, plan_.outputs));
   }
+  if (optimizes && backend.joins_in_place()) find_joins();
 }
 
 FusionRules Steps::fusion_rules() const {
   const auto kernel_inputs = [this](Value value) -> std::optional<std::vector<Value>> {
     if (const auto region = regions_.find(value); region != regions_.end()) return region->second.inputs;
     const bool is_kernel = value->is<graph::Attention, graph::Irregular, graph::RunNumber, graph::Plugin>() ||
-                           is_plugin_result(value) || is_tuned_pool(value);
+                           is_plugin_result(value) || is_tuned_pool(value) || joins_.contains(value);
     return is_kernel ? std::optional(value->inputs) : std::nullopt;
   };
   const auto is_available = [this](Value value) { return value->constant || stored_.contains(value); };
@@ -104,9 +105,12 @@ void Steps::compute(Value value) {
   if (const auto* plugin = value->as<graph::Plugin>()) return add_plugin(value, *plugin->use);
   if (value->is<graph::RunNumber>()) return count_run(value);
   if (is_tuned_pool(value)) return add_pool(value);
+  if (joins_.contains(value)) return add_join(value);
 
   const Layout layout = output != nullptr ? Layout::row_major(value->rank()) : layout_of(value);
-  const View view = output != nullptr ? *output : allocate(BufferKind::Activation, value, layout);
+  const View view = output != nullptr               ? *output
+                    : joined_parts_.contains(value) ? allocate_image(value)
+                                                    : allocate(BufferKind::Activation, value, layout);
   const auto copy = narrow_copies_.find(value);
   const bool makes_copy = copy != narrow_copies_.end() && output == nullptr && !stored_.contains(copy->second) &&
                           (channels_last_.contains(value) || !channels_last_.contains(copy->second));
@@ -389,8 +393,8 @@ void Steps::add_region(Value last, const Region& region, const View* output) {
   std::optional<View> result = output != nullptr && whole_rows ? result_in(*output) : std::nullopt;
   if (!result || !has_aligned_rows(*result, alignment) || !row_pitch(*result)) {
     const bool image = region.nodes.front()->is<graph::Conv>();
-    const auto layout = image ? Layout::channels_last : Layout::row_major;
-    result = result_in(allocate(BufferKind::Activation, last, layout(last->rank(), alignment)));
+    result = result_in(image ? allocate_image(last)
+                             : allocate(BufferKind::Activation, last, Layout::row_major(last->rank(), alignment)));
   }
   next_step_ = step_for(region.nodes);
   next_step_.work = work_of(region.product, graph_.symbols);
@@ -412,6 +416,60 @@ void Steps::add_attention(Value value, const View* output) {
   note_finished(value);
 }
 
+void Steps::find_joins() {
+  const auto comes_from_kernel = [&](Value part) {
+    return regions_.contains(part) || joins_.contains(part) || is_tuned_pool(part);
+  };
+  for (const Value node : graph_.live_nodes()) {
+    const auto* concat = node->as<graph::Concat>();
+    if (concat == nullptr || concat->axis != 1 || node->rank() < 3 || !channels_last_.contains(node) ||
+        outputs_.contains(node) || node->constant) {
+      continue;
+    }
+    // So that the whole is sized by the time that any part is.
+    const auto fits = [&](Value part) {
+      Shape shape = part->shape;
+      shape[1] = node->shape[1];
+      return part->shape[1].is_constant() && shape == node->shape && part->type == node->type;
+    };
+    if (!std::ranges::all_of(node->inputs, fits) || std::ranges::none_of(node->inputs, comes_from_kernel)) continue;
+    joins_[node] = std::nullopt;
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      const Value part = node->inputs[i];
+      if (channels_last_.contains(part) && part->scope == node->scope) joined_parts_.try_emplace(part, node, i);
+    }
+  }
+}
+
+// Channels-last, and inside the Concat that takes it if there is one.
+View Steps::allocate_image(Value value) {
+  const auto part = joined_parts_.find(value);
+  if (part != joined_parts_.end()) return joined_part(part->second.first, part->second.second);
+  return allocate(BufferKind::Activation, value, Layout::channels_last(value->rank(), backend_.row_alignment()));
+}
+
+View Steps::joined_part(Value concat, size_t index) {
+  std::optional<View>& whole = joins_.at(concat);
+  if (!whole) whole = allocate_image(concat);
+  View part = whole.value();
+  part.shape = concat->inputs[index]->shape;
+  for (const Value earlier : std::span(concat->inputs).first(index)) part.offset += earlier->shape[1];
+  return part;
+}
+
+void Steps::add_join(Value concat) {
+  for (size_t i = 0; i < concat->inputs.size(); ++i) {
+    const Value part = concat->inputs[i];
+    const View to = joined_part(concat, i);
+    const auto found = stored_.find(part);
+    if (found != stored_.end() && found->second.buffer == to.buffer && found->second.offset == to.offset) continue;
+    if (!part->constant) store_ingredients(part);
+    next_step_ = step_for(std::span(&concat, 1));
+    add_loop(part, layout_of(concat).order, to);
+  }
+  place(concat, joins_.at(concat).value());
+}
+
 bool Steps::is_tuned_pool(Value value) const {
   return optimizes_ && value->is<graph::Pool>() && !value->constant && value->rank() == 4 &&
          backend_.has_tactic_for_pool(value);
@@ -419,7 +477,7 @@ bool Steps::is_tuned_pool(Value value) const {
 
 void Steps::add_pool(Value value) {
   const int alignment = backend_.row_alignment();
-  View view = allocate(BufferKind::Activation, value, Layout::channels_last(4, alignment));
+  View view = allocate_image(value);
   place(value, view);
   for (std::vector<Dim>* sizes : {&view.shape, &view.strides})
     std::rotate(sizes->begin() + 1, sizes->begin() + 2, sizes->end());

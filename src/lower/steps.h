@@ -82,6 +82,10 @@ class Steps final : public StepBuilder {
   void add_loop_with_copy(graph::Value value, graph::Value copy, const Layout& layout, const View& view);
   void add_region(graph::Value last, const Region& region, const View* output);
   void add_attention(graph::Value value, const View* output);
+  void find_joins();
+  View allocate_image(graph::Value value);
+  View joined_part(graph::Value concat, size_t index);
+  void add_join(graph::Value concat);
   bool is_tuned_pool(graph::Value value) const;
   void add_pool(graph::Value value);
   void add_irregular(graph::Value value, const graph::Irregular& op, const View* output);
@@ -97,6 +101,9 @@ class Steps final : public StepBuilder {
   std::unordered_map<graph::Value, graph::Value> narrow_copies_;
   std::unordered_set<graph::Value> channels_last_;
   std::unordered_map<graph::Value, Layout> attention_layouts_;
+  // Concats whose parts are written in place, each with its memory once it has any, and where those parts go.
+  std::unordered_map<graph::Value, std::optional<View>> joins_;
+  std::unordered_map<graph::Value, std::pair<graph::Value, size_t>> joined_parts_;
   std::unordered_map<graph::Value, View> outputs_;
   FlatMap<graph::Value, View> stored_;     // Where steps find values
   FlatMap<graph::Value, View> staged_;     // Where recipes do

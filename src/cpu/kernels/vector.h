@@ -69,10 +69,28 @@ TRIVET_INLINE void store(float* to, Vector vector, int64_t count) {
 #endif
 }
 
+TRIVET_INLINE Vector lane_numbers() {
+  static constexpr float kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(kNumbers);
+}
+
+// Or GCC would read its memory again for each use.
+TRIVET_INLINE void keep_in_register([[maybe_unused]] Vector& x) {
+#ifdef __AVX2__
+  asm("" : "+v"(x));
+#endif
+}
+
 // A NaN in `x` stays.
 TRIVET_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_min_ps(0xFFFF, high, _mm512_maskz_max_ps(0xFFFF, low, x));
+#elif defined(__AVX2__)
+  return _mm256_min_ps(high, _mm256_max_ps(low, x));
+#else
   x = low > x ? low : x;
   return high < x ? high : x;
+#endif
 }
 
 }  // namespace

@@ -68,7 +68,7 @@ void transform_input(const float* const* pixels, int64_t begin, int64_t end, flo
 
 template <int kSide>
 void transform_output(const float* transformed, int64_t pitch, int64_t channels, const Output& destination, int height,
-                      int width, int64_t row_pixels) {
+                      int width, int64_t row_pixels, int64_t residual_row_pixels) {
   constexpr int kPatch = kSide + 2;
   const Output output = destination;  // A copy, which no store can alias
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
@@ -86,11 +86,11 @@ void transform_output(const float* transformed, int64_t pitch, int64_t channels,
       from_positions(line, row);
       TRIVET_UNROLL for (int x = 0; x < kSide; ++x) {
         if (x >= width) break;
-        const int64_t pixel = y * row_pixels + x;
         Vector value = row[x] + bias;
-        if (output.residual) value += load(output.residual + pixel * output.residual_pitch + channel, lanes);
+        if (output.residual)
+          value += load(output.residual + (y * residual_row_pixels + x) * output.residual_pitch + channel, lanes);
         if (output.clamps) value = clamp(value, splat(output.low), splat(output.high));
-        store(output.values + pixel * output.pitch + channel, value, lanes);
+        store(output.values + (y * row_pixels + x) * output.pitch + channel, value, lanes);
       }
     }
   }

@@ -16,6 +16,8 @@
 #include "cpu/runtime/irregular.h"
 #include "cpu/runtime/max_pool.h"
 #include "cpu/runtime/peak_rates.h"
+#include "cpu/runtime/vector_loop.h"
+#include "cpu/runtime/windows.h"
 #include "cpu/runtime/winograd.h"
 #include "loop/interpreter.h"
 #include "runtime/nvtx.h"
@@ -114,7 +116,10 @@ class CpuModule final : public runtime::Module {
       std::unique_ptr<Step> step = make_step(*action, symbols);
       if (step == nullptr) continue;
       const auto label = labels_.find(action);
-      if (label != labels_.end()) step = std::make_unique<TimedStep>(std::move(step), label->second);
+      if (label != labels_.end()) {
+        const char* manner = dynamic_cast<LoopStep*>(step.get()) != nullptr ? "interpreted " : "";
+        step = std::make_unique<TimedStep>(std::move(step), manner + label->second);
+      }
       steps.push_back(std::move(step));
       ranges.push_back(range_names_.of(action));
     }
@@ -125,6 +130,7 @@ class CpuModule final : public runtime::Module {
   // Null if there is nothing to do.
   std::unique_ptr<Step> make_step(const plan::Action& action, std::span<const int64_t> symbols) const {
     if (const auto* loop = std::get_if<plan::LoopCall>(&action)) {
+      if (std::unique_ptr<Step> step = vector_loop_step(*loop, symbols, *processor_)) return step;
       return std::make_unique<LoopStep>(*loop, symbols, *processor_);
     }
     const auto& call = std::get<plan::CpuCall>(action);
@@ -137,6 +143,7 @@ class CpuModule final : public runtime::Module {
       return integer_step(std::move(problem), call.epilogue, instructions_of(claim(processor_->integer_isa)),
                           *processor_);
     }
+    if (suits_window_step(problem)) return window_step(std::move(problem), call.epilogue, *processor_);
     const auto float_step = winograd_side(problem.kernel) > 0 ? winograd_step : direct_step;
     return float_step(std::move(problem), call.epilogue, *processor_);
   }

@@ -120,7 +120,7 @@ class DirectStep final : public Step {
  private:
   struct Scratch {
     float* epilogue;
-    float* sums;   // For an epilogue that is not in registers
+    float* sums;   // For a result that cannot hold them
     float* edges;  // Joined taps that are partly in the padding
     const float** table;
     size_t size;
@@ -245,8 +245,7 @@ class DirectStep final : public Step {
     const Block block{first_row(down), first_row(down + 1) - first_row(down), first_column(across),
                       first_column(across + 1) - first_column(across)};
     const RowTiles tiles(block.rows);
-    const std::optional<Output>& result = epilogue_.in_registers();
-    const Output whole = result ? moved(*result, block.row, block.column) : Output{scratch.sums, block.columns};
+    const Output whole = epilogue_.output(block, scratch.sums);
     for (const Pass& pass : passes_) {
       float* edges = scratch.edges;
       for (size_t i = 0; i < pass.sources.size(); ++i) {
@@ -265,7 +264,7 @@ class DirectStep final : public Step {
         run_by_strips(tile, tiles, across, pass, output);
       }
     }
-    if (!result) epilogue_.apply(scratch.sums, block, scratch.epilogue);
+    epilogue_.finish(whole, block, scratch.epilogue);
   }
 
   Problem problem_;

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/dtype.h"
+#include "cpu/runtime/step.h"
 
 namespace trivet::cpu {
 namespace {
@@ -34,11 +35,13 @@ std::optional<int64_t> row_pitch(const Problem& problem, const std::array<int64_
   return pitch.value_or(0);
 }
 
-Epilogue::Epilogue(const loop::Program& program, const Problem& problem, Isa isa)
+Epilogue::Epilogue(const loop::Program& program, const Problem& problem, Isa isa, bool has_registers)
     : problem_(problem),
       program_(program),
       widen_sums_(program.operands[0] == DType::Float32 ? nullptr : loop::load_function(program.operands[0], isa)),
-      store_(loop::store_function(program.operands.back(), isa)) {
+      store_(loop::store_function(program.operands.back(), isa)),
+      instructions_(instructions_of(isa)),
+      has_registers_(has_registers) {
   for (size_t i = 0; i < problem.operand_strides.size(); ++i) {
     const DType type = program.operands[i + 1];
     const auto& strides = problem.operand_strides[i];
@@ -50,7 +53,32 @@ Epilogue::Epilogue(const loop::Program& program, const Problem& problem, Isa isa
             ? loop::lane_function(node.op, node.type, program.nodes[node.args[arity(node.op) - 1]].type, isa)
             : nullptr);
   }
-  usual_ = match_usual();
+  if (widen_sums_ != nullptr) return;
+  for (ValueId id = program.stores[0].value; id >= 0; --id) {
+    if ((has_registers_ || is_sum(program.nodes[id])) && split_at(id)) return;
+  }
+}
+
+// Whether the kernel can give this value, and a formula all that comes after it.
+bool Epilogue::split_at(ValueId value) {
+  const std::optional<Usual> usual = match_usual(value);
+  if (!usual) return false;
+  const DType type = program_.operands.back();
+  if (value != program_.stores[0].value || type != DType::Float32 || !has_registers_) {
+    std::vector<Node> nodes = program_.nodes;
+    nodes[value] = {.op = Op::Load};
+    std::optional<Formula> rest = Formula::compile(nodes, program_.stores[0].value, type);
+    const auto is_at_hand = [&](ValueId id) {
+      if (is_sum(nodes[id])) return id == value;
+      const Operand& operand = operands_[nodes[id].integer - 1];
+      return operand.pitch && (operand.strides[3] == 0 || operand.strides[3] == 1);
+    };
+    if (!rest || !std::ranges::all_of(rest->inputs(), is_at_hand)) return false;
+    rest_ = std::move(rest);
+  }
+  usual_ = usual;
+  usual_value_ = value;
+  return true;
 }
 
 // The FP32 operand that the node loads, or -1.
@@ -67,10 +95,10 @@ std::optional<Epilogue::Limit> Epilogue::as_limit(ValueId id) const {
 }
 
 // Peels min(max(sum + bias + residual, low), high) from the outside. Any part may be missing.
-std::optional<Epilogue::Usual> Epilogue::match_usual() const {
-  if (program_.operands.back() != DType::Float32) return std::nullopt;
+std::optional<Epilogue::Usual> Epilogue::match_usual(ValueId value) const {
+  if (program_.nodes[value].type != DType::Float32) return std::nullopt;
   Usual usual;
-  const Node* node = &program_.nodes[program_.stores[0].value];
+  const Node* node = &program_.nodes[value];
   const auto peel = [&](Op op, auto take) {
     while (node->op == Op::Cast && node->type == DType::Float32 &&
            widened(program_.nodes[node->args[0]].type) == DType::Float32) {
@@ -102,7 +130,7 @@ void Epilogue::bind(std::span<std::byte* const> buffers) {
   for (int i = 0; i < std::ssize(operands_); ++i) {
     operands_[i].data = problem_.address(problem_.first_epilogue_operand() + i, buffers);
   }
-  output_.reset();
+  has_usual_ = in_place_ = false;
   if (!usual_) return;
 
   const auto floats = [&](int index) {
@@ -112,16 +140,47 @@ void Epilogue::bind(std::span<std::byte* const> buffers) {
     if (!limit) return otherwise;
     return limit->operand < 0 ? limit->constant : *floats(limit->operand);
   };
-  const Output output{.values = reinterpret_cast<float*>(result_),
-                      .pitch = problem_.result_pitch,
-                      .bias = floats(usual_->bias),
-                      .residual = floats(usual_->residual),
-                      .residual_pitch = usual_->residual < 0 ? 0 : operands_[usual_->residual].pitch.value_or(0),
-                      .clamps = usual_->low || usual_->high,
-                      .low = value(usual_->low, -std::numeric_limits<float>::infinity()),
-                      .high = value(usual_->high, std::numeric_limits<float>::infinity())};
+  output_ = {.values = reinterpret_cast<float*>(result_),
+             .pitch = problem_.result_pitch,
+             .bias = floats(usual_->bias),
+             .residual = floats(usual_->residual),
+             .residual_pitch = usual_->residual < 0 ? 0 : operands_[usual_->residual].pitch.value_or(0),
+             .clamps = usual_->low || usual_->high,
+             .low = value(usual_->low, -std::numeric_limits<float>::infinity()),
+             .high = value(usual_->high, std::numeric_limits<float>::infinity())};
   // A kernel's clamp would ignore a limit that is NaN.
-  if (!std::isunordered(output.low, output.high)) output_ = output;
+  has_usual_ = !std::isunordered(output_.low, output_.high);
+  in_place_ = has_usual_ && program_.operands.back() == DType::Float32;
+}
+
+Output Epilogue::output(const Block& block, float* spare) const {
+  Output output = has_usual_ ? output_ : Output{};
+  if (in_place_) return moved(output, block.row, block.column);
+  output.values = spare;
+  output.pitch = 0;
+  output = moved(output, block.row, block.column);
+  output.values = spare;
+  output.pitch = block.columns;
+  return output;
+}
+
+void Epilogue::finish(const Output& output, const Block& block, float* scratch) const {
+  if (!has_usual_) return apply(output.values, block, scratch);
+  if (!rest_) return;
+  Formula::Inputs inputs;
+  for (size_t i = 0; i < rest_->inputs().size(); ++i) {
+    const ValueId id = rest_->inputs()[i];
+    if (id == usual_value_) {
+      inputs[i] = {reinterpret_cast<std::byte*>(output.values), output.pitch, 1};
+      continue;
+    }
+    const Operand& operand = operands_[program_.nodes[id].integer - 1];
+    const Matrix whole{const_cast<std::byte*>(operand.data), operand.pitch.value_or(0), operand.strides[3],
+                       storage_of(operand.type).value_or(Storage{})};
+    inputs[i] = moved(whole, block.row, block.column);
+  }
+  const Matrix result{result_, problem_.result_pitch, 1, storage_of(program_.operands.back()).value_or(Storage{})};
+  rest_->run(instructions_, inputs, moved(result, block.row, block.column), block.rows, block.columns);
 }
 
 size_t Epilogue::scratch_size() const { return program_.nodes.size() * kRegisterFloats; }

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "cpu/runtime/instruction_set.h"
+#include "cpu/runtime/formula.h"
 #include "cpu/runtime/problem.h"
 #include "loop/lanes.h"
 
@@ -28,22 +28,27 @@ inline Output moved(Output output, int64_t rows, int64_t columns) {
   return output;
 }
 
-// What follows a product. The usual one is left to the kernel's registers. For any other, the kernel writes a block of
-// plain sums, and apply() finishes them while they are in cache.
+// What follows a product. The kernel's registers do as much of min(max(sum + bias + residual, low), high) as it starts
+// with. The rest is done to a block while that is in cache: by a formula if there is one, and else node by node.
 class Epilogue {
  public:
-  // `problem` must outlive it.
-  Epilogue(const loop::Program& program, const Problem& problem, Isa isa);
+  // `problem` must outlive it. Unless `has_registers`, the sums come to finish() as they are.
+  Epilogue(const loop::Program& program, const Problem& problem, Isa isa, bool has_registers = true);
 
   // Call it at the start of each run.
   void bind(std::span<std::byte* const> buffers);
 
-  // The whole result, if a kernel can do all the work.
-  const std::optional<Output>& in_registers() const { return output_; }
+  // What a kernel should do with a block's sums. `spare` has room for them, in case the result cannot take them.
+  Output output(const Block& block, float* spare) const;
+  // Call it once the kernel has written that output, or the part of it that this block is.
+  void finish(const Output& output, const Block& block, float* scratch) const;
+  // Whether output() is always the result's own memory.
+  bool works_in_place() const { return in_place_; }
 
-  // Floats of a thread's own memory that apply() needs: a whole number of cache lines.
+  // Floats of a thread's own memory that finish() and apply() need: a whole number of cache lines.
   size_t scratch_size() const;
-  // The rows of `sums` are block.columns apart. They hold the bits of Int32 if the program says so.
+  // Does all the work node by node. The rows of `sums` are block.columns apart. They hold the bits of Int32 if the
+  // program says so.
   void apply(const float* sums, const Block& block, float* scratch) const;
 
  private:
@@ -64,7 +69,8 @@ class Epilogue {
     std::optional<Limit> low, high;
   };
 
-  std::optional<Usual> match_usual() const;
+  std::optional<Usual> match_usual(loop::ValueId value) const;
+  bool split_at(loop::ValueId value);
   std::optional<Limit> as_limit(loop::ValueId id) const;
   int float_operand(loop::ValueId id) const;
   void gather(const Operand& operand, const Block& piece, std::byte* lanes) const;
@@ -77,10 +83,15 @@ class Epilogue {
   loop::LoadFunction widen_sums_;              // Null if they are floats
   loop::StoreFunction store_;
   std::vector<Operand> operands_;
-  std::optional<Usual> usual_;
+  const InstructionSet& instructions_;
+  bool has_registers_;
+  std::optional<Usual> usual_;  // If there is none, all is done node by node.
+  std::optional<Formula> rest_;
+  loop::ValueId usual_value_ = -1;
 
   std::byte* result_ = nullptr;
-  std::optional<Output> output_;
+  Output output_{};
+  bool has_usual_ = false, in_place_ = false;
 };
 
 }  // namespace trivet::cpu

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "cpu/runtime/formula_code.h"
+
 namespace trivet::cpu {
 
 // Filters are stored in panels of this many output channels, as [panel][depth][channel], for every instruction set.
@@ -60,12 +62,25 @@ struct WinogradKernels {
   void (*transform_input)(const float* const* pixels, int64_t begin, int64_t end, float* transformed, int64_t pitch);
   // Writes the top left `height` by `width` pixels, whose rows are `row_pixels` apart. It reads whole vectors.
   void (*transform_output)(const float* transformed, int64_t pitch, int64_t channels, const Output& output, int height,
-                           int width, int64_t row_pixels);
+                           int width, int64_t row_pixels, int64_t residual_row_pixels);
 };
 
 // F(4 x 4) interpolates at 0, infinity and plus and minus these, which lose fewer bits than the usual 1 and 2.
 inline constexpr float kWinogradNear = 0.625F;
 inline constexpr float kWinogradFar = 1.5F;
+
+// Part of one line of a depthwise convolution or a pool.
+struct WindowLine {
+  const float* first;         // The start of the first line of the image that its windows reach
+  int64_t lines, line_pitch;  // That they reach
+  int64_t extent, pitch, taps, stride, dilation, pad_before;  // Across
+  const float* weights;                                       // Of the first of those lines
+  int64_t panel_pitch;
+  int64_t width, channels;
+  Output output;  // A pool takes only its memory.
+};
+
+using WindowKernel = void (*)(const WindowLine& line);
 
 // A softmax whose scores come a block at a time.
 struct SoftmaxRow {
@@ -84,6 +99,10 @@ struct InstructionSet {
   // panels.
   void (*weigh_scores)(const float* scores, float* weights, int64_t keys, SoftmaxRow& row, float* sums,
                        int64_t features);
+  WindowKernel depthwise_lines[3][2];  // For 3, 5 and 7 taps across, without dilation, and strides of 1 and 2
+  WindowKernel max_pool, sum_pool;
+  void (*evaluate)(const Evaluation& job);
+  FoldKernel fold_rows[3], fold_columns[3];  // By Folding
 };
 
 extern const InstructionSet kBaseline;

@@ -78,9 +78,9 @@ IntegerEpilogue::IntegerEpilogue(const loop::Program& program, const Problem& pr
   find_uniform_nodes(isa);
   const ValueId last = follow_sum();
   if (last < 0) {
-    rest_.emplace(program, problem, isa);
+    rest_.emplace(program, problem, isa, /*has_registers=*/false);
   } else if (last != program.stores[0].value || program.nodes[last].type != program.operands.back()) {
-    rest_.emplace(program_after(program, last), problem, isa);
+    rest_.emplace(program_after(program, last), problem, isa, /*has_registers=*/false);
   } else if (program.nodes[last].op == Op::Saturate) {
     element_ = links_.back().element;
     links_.pop_back();
@@ -245,7 +245,7 @@ void IntegerEpilogue::apply(const int32_t* sums, const Block& strip, float* scra
   finish.pitch = strip.columns * int64_t{sizeof(float)};
   finish.result = reinterpret_cast<std::byte*>(words);
   kernels_.finish(finish);
-  rest_->apply(words, strip, scratch);
+  rest_->finish({words, strip.columns}, strip, scratch);
 }
 
 }  // namespace trivet::cpu

@@ -12,23 +12,6 @@ constexpr int64_t kTaskBytes = 64 * 1024;  // That it reads
 
 using Bytes16 = uint8_t __attribute__((vector_size(16)));
 
-// The taps of one place that are in the image.
-struct Taps {
-  int64_t first;  // Its offset
-  int64_t count, pitch;
-};
-
-Taps taps_at(const Problem::Axis& axis, int64_t place) {
-  const int64_t start = place * axis.stride - axis.pad_before;
-  const auto taps_before = [&](int64_t limit) {
-    if (limit <= start) return int64_t{0};
-    return start + (axis.taps - 1) * axis.dilation < limit ? axis.taps : divide_up(limit - start, axis.dilation);
-  };
-  const int64_t skipped = taps_before(0);
-  return {(start + skipped * axis.dilation) * axis.pitch, taps_before(axis.extent) - skipped,
-          axis.dilation * axis.pitch};
-}
-
 // Flipping the sign bit orders signed levels as unsigned ones.
 template <class Lanes, int kCount>
 void pool_channels(std::byte* to, const std::byte* from, const Taps& down, const Taps& across, uint8_t flip) {

@@ -9,7 +9,7 @@
 namespace trivet::cpu {
 namespace {
 
-int first_image(Kernel kernel) { return kernel == Kernel::IntegerMaxPool ? kPooledOperand : kFirstImageOperand; }
+int first_image(Kernel kernel) { return is_pool(kernel) ? kPooledOperand : kFirstImageOperand; }
 
 // With room for the call's parameters.
 Problem empty_problem(const plan::CpuCall& call) {
@@ -18,7 +18,7 @@ Problem empty_problem(const plan::CpuCall& call) {
   }
   Problem problem{};
   problem.kernel = static_cast<Kernel>(call.kernel);
-  const bool pools = problem.kernel == Kernel::IntegerMaxPool;
+  const bool pools = is_pool(problem.kernel);
   const int64_t epilogue_operands = pools ? 0 : std::ssize(call.epilogue.operands) - 2;
   const int64_t terms = std::ssize(call.operands) - first_image(problem.kernel) - epilogue_operands;
   const int64_t most_terms = pools || winograd_side(problem.kernel) > 0 ? 1 : 2;
@@ -30,7 +30,7 @@ Problem empty_problem(const plan::CpuCall& call) {
 }
 
 void check_epilogue(const loop::Program& epilogue, Kernel kernel) {
-  if (kernel == Kernel::IntegerMaxPool) return check_well_formed(epilogue.operands.empty(), "a pool has an epilogue");
+  if (is_pool(kernel)) return check_well_formed(epilogue.operands.empty(), "a pool has an epilogue");
   check_function_of_sum(epilogue, takes_integers(kernel) ? DType::Int32 : DType::Float32);
 }
 
@@ -72,7 +72,7 @@ DType image_type(Kernel kernel, plan::BufferId first, std::span<const plan::Buff
 }
 
 std::vector<Access> accesses(const Problem& p, const loop::Program& epilogue) {
-  const bool pools = p.kernel == Kernel::IntegerMaxPool;
+  const bool pools = is_pool(p.kernel);
   std::vector<Access> all = {{pools ? p.image_type : epilogue.operands.back(),
                               {Dim(p.batch) * p.height * p.width, p.channels},
                               {p.result_pitch, 1}}};
@@ -101,6 +101,17 @@ bool stays_inside(const Access& access, int64_t offset, int64_t elements) {
 }
 
 }  // namespace
+
+Taps taps_at(const Problem::Axis& axis, int64_t place) {
+  const int64_t start = place * axis.stride - axis.pad_before;
+  const auto taps_before = [&](int64_t limit) {
+    if (limit <= start) return int64_t{0};
+    return start + (axis.taps - 1) * axis.dilation < limit ? axis.taps : divide_up(limit - start, axis.dilation);
+  };
+  const int64_t skipped = taps_before(0);
+  return {(start + skipped * axis.dilation) * axis.pitch, taps_before(axis.extent) - skipped,
+          axis.dilation * axis.pitch, skipped};
+}
 
 void check_well_formed(bool holds, std::string_view what) {
   if (!holds) fail("a call of a CPU kernel is malformed: {}; build the engine again", what);

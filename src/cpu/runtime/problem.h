@@ -37,6 +37,15 @@ struct Problem : ProductSizes<int64_t> {
   }
 };
 
+// The taps of one place that are in the image.
+struct Taps {
+  int64_t first;  // Its offset
+  int64_t count, pitch;
+  int64_t skipped;  // Those before the first
+};
+
+Taps taps_at(const Problem::Axis& axis, int64_t place);
+
 // How a kernel walks through one operand.
 struct Access {
   DType type;

@@ -19,14 +19,20 @@ enum class Kernel : uint8_t {
   IntegerDirect = 5,  // The depth is padded to whole quads, and a panel is [depth / kQuad][kPanel][kQuad].
   IntegerDepthwise = 6,
   IntegerMaxPool = 7,  // It has the sizes of a depthwise product of one term, but no filter and no epilogue.
+  // The same in FP32.
+  MaxPool = 8,
+  SumPool = 9,
 };
-inline constexpr Kernel kLastKernel = Kernel::IntegerMaxPool;
+inline constexpr Kernel kLastKernel = Kernel::SumPool;
 
 inline bool takes_integers(Kernel kernel) {
   return kernel == Kernel::IntegerDirect || kernel == Kernel::IntegerDepthwise || kernel == Kernel::IntegerMaxPool;
 }
+inline bool is_pool(Kernel kernel) {
+  return kernel == Kernel::IntegerMaxPool || kernel == Kernel::MaxPool || kernel == Kernel::SumPool;
+}
 inline bool is_depthwise(Kernel kernel) {
-  return kernel == Kernel::Depthwise || kernel == Kernel::IntegerDepthwise || kernel == Kernel::IntegerMaxPool;
+  return kernel == Kernel::Depthwise || kernel == Kernel::IntegerDepthwise || is_pool(kernel);
 }
 
 // The side of a Winograd kernel's output tile, or 0.

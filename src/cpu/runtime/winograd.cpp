@@ -142,15 +142,12 @@ class WinogradStep final : public Step {
     const float* products = batch.products + patch * product_pitch_ + begin;
     const int64_t pitch = position_pitch(product_pitch_);
     const int64_t columns = end - begin;
-    if (const std::optional<Output>& result = epilogue_.in_registers()) {
-      kernels_.transform_output(products, pitch, columns, moved(*result, row, begin), height, width, problem_.width);
-      return;
-    }
     float* scratch = workspace_->of_thread(thread);
-    float* sums = scratch + epilogue_.scratch_size();
-    kernels_.transform_output(products, pitch, columns, {sums, columns}, height, width, side_);
-    for (int y = 0; y < height; ++y) {
-      epilogue_.apply(sums + y * side_ * columns, {row + y * problem_.width, width, begin, columns}, scratch);
+    Output output = epilogue_.output({row, side_ * side_, begin, columns}, scratch + epilogue_.scratch_size());
+    const int64_t row_pixels = epilogue_.works_in_place() ? problem_.width : side_;
+    kernels_.transform_output(products, pitch, columns, output, height, width, row_pixels, problem_.width);
+    for (int y = 0; y < height; ++y, output.values += row_pixels * output.pitch) {
+      epilogue_.finish(output, {row + y * problem_.width, width, begin, columns}, scratch);
     }
   }
 

@@ -19,7 +19,20 @@ using lower::Product;
 
 std::string tactic_name(Kernel kernel) {
   if (const int side = winograd_side(kernel)) return formatted("winograd {0}x{0}", side);
-  return formatted("{}{}", is_depthwise(kernel) ? "depthwise" : "direct", takes_integers(kernel) ? " int8" : "");
+  if (kernel == Kernel::SumPool) return "sum pool";
+  const char* method = is_pool(kernel) ? "max pool" : (is_depthwise(kernel) ? "depthwise" : "direct");
+  return formatted("{}{}", method, takes_integers(kernel) ? " int8" : "");
+}
+
+std::optional<Kernel> pool_kernel(graph::Value node) {
+  constexpr int64_t kLongSum = 256;  // The interpreter keeps one in double precision.
+  const auto& pool = std::get<graph::Pool>(node->op);
+  const bool is_max = pool.function == loop::Op::Max;
+  if (is_max && (node->type == DType::Int8 || node->type == DType::UInt8)) return Kernel::IntegerMaxPool;
+  if (node->type != DType::Float32 || node->inputs[0]->type != DType::Float32) return std::nullopt;
+  if (is_max) return Kernel::MaxPool;
+  const bool is_short = pool.axes[0].size <= kLongSum / pool.axes[1].size;
+  return pool.function == loop::Op::Add && is_short ? std::optional(Kernel::SumPool) : std::nullopt;
 }
 
 bool has_lone_channels(const Product& product) {
@@ -111,6 +124,8 @@ class CpuBackend final : public lower::Backend {
   // The kernels mask a row's last vector, so rows need no padding.
   int row_alignment() const override { return 1; }
 
+  bool joins_in_place() const override { return true; }
+
   bool has_tactic_for(const Product& product) const override {
     return !product.is_batched && std::ranges::none_of(product.terms, [](const Product::Term& term) {
       return element_count(term.filter->shape) == 0;
@@ -170,19 +185,19 @@ class CpuBackend final : public lower::Backend {
   }
 
   bool has_tactic_for_pool(graph::Value pool) const override {
-    return std::get<graph::Pool>(pool->op).function == loop::Op::Max &&
-           (pool->type == DType::Int8 || pool->type == DType::UInt8) && pool->shape[1].is_constant() &&
-           pool->shape[1].value() >= kPanel && element_count(pool->inputs[0]->shape) != 0 &&
-           element_count(pool->shape) != 0;
+    const std::optional<Kernel> kernel = pool_kernel(pool);
+    return kernel && pool->shape[1].is_constant() && pool->shape[1].value() >= (takes_integers(*kernel) ? kPanel : 4) &&
+           element_count(pool->inputs[0]->shape) != 0 && element_count(pool->shape) != 0;
   }
 
   void add_pool(graph::Value pool, const lower::View& result, lower::StepBuilder& builder) override {
     const lower::View image = builder.rows(graph::permute(pool->inputs[0], {0, 2, 3, 1}));
     ProductSizes<Dim> sizes = result_sizes(result, 1);
     sizes.terms.push_back(term_sizes(image, std::get<graph::Pool>(pool->op).axes, 1));
-    plan::CpuCall call{static_cast<int>(Kernel::IntegerMaxPool), {result.address(), image.address()}};
+    const Kernel kernel = pool_kernel(pool).value();
+    plan::CpuCall call{static_cast<int>(kernel), {result.address(), image.address()}};
     for (const Dim* field : sizes.fields()) call.parameters.push_back(*field);
-    builder.add_step("max pool int8", std::move(call));
+    builder.add_step(tactic_name(kernel), std::move(call));
   }
 
   void add_irregular(const graph::Irregular& op, std::span<const lower::View> inputs, const lower::View& result,
