@@ -18,6 +18,8 @@ from trivet._refitter import ModelRefitter, WeightInfo, WeightSource, describe_w
 DeviceKind = Literal["cpu", "cuda"]
 # Given an output's shape and its size in bytes, returns the address of device memory for it.
 Allocator: TypeAlias = Callable[[tuple[int, ...], int], int]
+_BYTE = np.dtype(np.uint8)
+_NUMPY_TYPES = {"bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64"}
 
 
 class TensorInfo(NamedTuple):
@@ -109,6 +111,8 @@ class Model:
         Those on the GPU are read where they are, and the run is only queued, on their framework's current stream.
         The inputs must fit one of the engine's profiles; if `profile` is given, the one of that number.
         """
+        if self._are_plain(inputs):
+            return self._run_arrays(inputs, profile)
         arguments.check_names(inputs, self._inputs, "inputs", need_all=True)
         framework = frameworks.choose(inputs, self._gpu)
         if framework is None:
@@ -117,18 +121,29 @@ class Model:
             return self._run_in_place(framework, inputs, profile)
         return {name: framework.take(array) for name, array in self._run_from_host(inputs, profile).items()}
 
+    def _are_plain(self, inputs: Mapping[str, Any]) -> bool:
+        """Whether they are NumPy arrays that need no conversion. The full checks take longer than a small model."""
+        if type(inputs) is not dict or len(inputs) != len(self._inputs):
+            return False
+        for name, _, dtype in self._host_inputs:
+            array = inputs.get(name)
+            if type(array) is not np.ndarray or array.dtype is not dtype:
+                return False
+            if not (flags := array.flags).c_contiguous or not flags.aligned:
+                return False
+        return True
+
     def _run_from_host(self, inputs: Mapping[str, Any], profile: int | None) -> dict[str, Any]:
-        tensors = []
-        for name, info in self._inputs.items():
-            array = frameworks.host_input(name, inputs[name], info.dtype)
-            tensors.append((info, array.shape, array.reshape(-1).view(np.uint8)))
+        arrays = {name: frameworks.host_input(name, inputs[name], info.dtype) for name, info in self._inputs.items()}
+        return self._run_arrays(arrays, profile)
+
+    def _run_arrays(self, arrays: Mapping[str, Any], profile: int | None) -> dict[str, Any]:
+        tensors = [(info, arrays[name].shape, arrays[name].ravel().view(_BYTE)) for name, info, _ in self._host_inputs]
         with self._lock:
             _select_profile(self._run_context, profile)
             results = self._run_context.run(tensors)
-        return {
-            name: data.view(info.dtype).reshape(shape)
-            for (name, info), (data, shape) in zip(self._outputs.items(), results, strict=True)
-        }
+        pairs = zip(self._host_outputs, results, strict=True)
+        return {name: np.ndarray(shape, dtype, data) for (name, dtype), (data, shape) in pairs}
 
     def enqueue(
         self,
@@ -202,6 +217,15 @@ class Model:
     def _info(self) -> _native.EngineInfo:
         with self._lock:
             return _native.EngineInfo.of_engine(self._engine)
+
+    @cached_property
+    def _host_inputs(self) -> list[tuple[str, _native.TensorInfo, np.dtype[Any] | None]]:
+        """Each one's type, if NumPy knows it without the help of another package."""
+        return [(name, info, np.dtype(info.dtype) if info.dtype in _NUMPY_TYPES else None) for name, info in self._inputs.items()]
+
+    @cached_property
+    def _host_outputs(self) -> list[tuple[str, np.dtype[Any]]]:
+        return [(name, np.dtype(info.dtype)) for name, info in self._outputs.items()]
 
     @cached_property
     def _run_context(self) -> _native.Context:

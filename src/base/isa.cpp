@@ -28,15 +28,17 @@ IntegerIsa cap() {
 }
 
 #ifdef __x86_64__
-// Not every compiler's __builtin_cpu_supports knows it.
-bool has_avx_vnni() {
-  static const bool has = [] {
+// Not every compiler's __builtin_cpu_supports knows these.
+unsigned newer_features() {
+  static const unsigned features = [] {
     std::array<unsigned, 4> registers{};
     auto& [eax, ebx, ecx, edx] = registers;
-    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax >> 4 & 1U) != 0;
+    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 ? eax : 0;
   }();
-  return has;
+  return features;
 }
+
+bool has_avx_vnni() { return (newer_features() >> 4 & 1U) != 0; }
 
 // Linux's ARCH_GET_XCOMP_SUPP, ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA, which older headers lack.
 constexpr int kGetSupportedState = 0x1021;
@@ -48,7 +50,7 @@ bool has_amx() {
     std::array<unsigned, 4> registers{};
     auto& [eax, ebx, ecx, edx] = registers;
     uint64_t states = 0;
-    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx >> 24 & 3U) == 3 &&
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx >> 24 & 3U) == 3 && (edx >> 22 & 1U) != 0 &&
            syscall(SYS_arch_prctl, kGetSupportedState, &states) == 0 && (states >> kMatrixState & 1U) != 0;
   }();
   return has;
@@ -80,6 +82,14 @@ IntegerIsa allowed_integer_isa() {
   if (isa != Isa::Baseline && cap() >= IntegerIsa::AvxVnni && has_avx_vnni()) return IntegerIsa::AvxVnni;
 #endif
   return isa == Isa::Baseline ? IntegerIsa::Baseline : IntegerIsa::Avx2;
+}
+
+bool multiplies_bfloat16([[maybe_unused]] IntegerIsa isa) {
+#ifdef __x86_64__
+  return isa >= IntegerIsa::Avx512Vnni && (newer_features() >> 5 & 1U) != 0;
+#else
+  return false;
+#endif
 }
 
 IntegerIsa claim(IntegerIsa isa) {

@@ -163,42 +163,75 @@ class Crew {
   std::vector<std::thread> workers_;
 };
 
-}  // namespace
+// Workers, which start when they are first needed, and whether a caller has them.
+class Team {
+ public:
+  explicit Team(int threads) : threads_(threads) {}
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team() { abandon_dead_crew(); }
 
-struct ThreadPool::State {
-  int threads = 1;
-  std::atomic<bool> busy = false;
-  std::unique_ptr<Crew> crew;
+  int threads() const { return threads_; }
+
+  // False if the workers are taken. Whoever had them at a fork does not exist in the child.
+  bool try_run(int64_t count, const Task& task) {
+    const int generation = fork_count();
+    if (taken_in_.exchange(generation) == generation) return false;
+    const auto release = [](Team* held) { held->taken_in_ = kFree; };
+    const std::unique_ptr<Team, decltype(release)> hold(this);
+    abandon_dead_crew();
+    if (!crew_) crew_ = std::make_unique<Crew>(threads_);
+    crew_->run(count, task);
+    return true;
+  }
+
+ private:
+  static constexpr int kFree = -1;
 
   // A forked child can neither join its parent's workers nor destroy what they were waiting on.
   void abandon_dead_crew() {
-    if (crew && !crew->alive()) std::ignore = crew.release();
+    if (crew_ && !crew_->alive()) std::ignore = crew_.release();
   }
+
+  int threads_;
+  std::atomic<int> taken_in_ = kFree;
+  std::unique_ptr<Crew> crew_;
+};
+
+// Pools that each want every core share their workers, so that several models do not start more than there are cores.
+std::shared_ptr<Team> team_for(int threads) {
+  if (threads != allowed_cores()) return std::make_shared<Team>(threads);
+  static std::mutex mutex;
+  static auto& shared = *new std::weak_ptr<Team>;  // Pools may be made while the process ends.
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<Team> team = shared.lock();
+  if (!team || team->threads() != threads) shared = team = std::make_shared<Team>(threads);
+  return team;
+}
+
+}  // namespace
+
+struct ThreadPool::State {
+  std::shared_ptr<Team> team;
 };
 
 ThreadPool::ThreadPool(int threads) : state_(std::make_unique<State>()) {
   if (threads < 0 || threads > kMostThreads) {
     fail("cannot use {} CPU threads: choose from 1 to {}, or 0 for every allowed core", threads, kMostThreads);
   }
-  state_->threads = threads == 0 ? std::min(allowed_cores(), kMostThreads) : threads;
+  state_->team = team_for(threads == 0 ? std::min(allowed_cores(), kMostThreads) : threads);
 }
 
-ThreadPool::~ThreadPool() { state_->abandon_dead_crew(); }
+ThreadPool::~ThreadPool() = default;
 
-int ThreadPool::threads() const { return state_->threads; }
+int ThreadPool::threads() const { return state_->team->threads(); }
 
 void ThreadPool::parallel_for(int64_t count, const Task& task) {
-  State& state = *state_;
   // A nested or concurrent caller finds the workers taken, and does its own work.
-  if (count <= 1 || state.threads == 1 || state.busy.exchange(true)) {
-    for (int64_t index = 0; index < count; ++index) task(index, 0);
-    return;
-  }
-  const auto release = [](State* held) { held->busy = false; };
-  const std::unique_ptr<State, decltype(release)> hold(&state);
-  state.abandon_dead_crew();
-  if (!state.crew) state.crew = std::make_unique<Crew>(state.threads);
-  state.crew->run(count, task);
+  if (count > 1 && threads() > 1 && state_->team->try_run(count, task)) return;
+  for (int64_t index = 0; index < count; ++index) task(index, 0);
 }
 
 }  // namespace trivet

@@ -36,7 +36,7 @@ void report_precision(const plan::Target& target, const BuildOptions& options, c
   if (has_products && (options.precision < Precision::INT8 || lacking == Precision::TF32)) return;
   if (has_precision(target, lacking)) return;
   log(logger, lacking == Precision::TF32 ? Severity::Info : Severity::Warning,
-      "{} has no {} arithmetic here: {} in {}.", target.kind == DeviceKind::Cpu ? "A CPU" : "This GPU",
+      "{} has no {} arithmetic here: {} in {}.", target.kind == DeviceKind::Cpu ? "This CPU" : "This GPU",
       name_of(lacking), has_products ? "layers that are not quantised compute" : "the engine computes",
       name_of(fallback_on(target, options)));
 }
@@ -234,6 +234,7 @@ passes::NarrowKernels narrow_kernels(const plan::Target& target) {
 bool has_precision(const plan::Target& target, Precision precision) {
   if (precision == Precision::INT8) return narrow_kernels(target).int8;
   if (precision == Precision::FP8) return narrow_kernels(target).fp8;
+  if (precision == Precision::BF16 && target.kind == DeviceKind::Cpu) return cpu::has_bfloat16_products();
   return precision == Precision::FP32 || target.kind == DeviceKind::Cuda;
 }
 

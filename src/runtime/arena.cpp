@@ -6,6 +6,7 @@
 
 #include "base/aligned.h"
 #include "base/error.h"
+#include "cpu/runtime/product_call.h"
 #include "plan/check.h"
 
 namespace trivet::runtime {
@@ -100,13 +101,19 @@ std::vector<Lifetime> lifetimes_of(const plan::Plan& plan, std::span<const plan:
     return found != buffers.end() && *found == id ? std::optional<size_t>(found - buffers.begin()) : std::nullopt;
   };
   std::vector<Lifetime> lifetimes(buffers.size());
+  const auto runs_with_neighbours = [&](size_t step) {
+    const auto* call = step < actions.size() ? std::get_if<plan::CpuCall>(actions[step]) : nullptr;
+    return call != nullptr && cpu::may_run_with_neighbours(*call);
+  };
   for (size_t step = 0; step < actions.size(); ++step) {
+    const size_t beside = runs_with_neighbours(step + 1) ? 2 : (runs_with_neighbours(step) ? 1 : 0);
+    const size_t last = std::min(step + beside, actions.size() - 1);
     for (const plan::BufferId id : plan::buffers_of(*actions[step])) {
       const std::optional<size_t> position = position_of(id);
       if (!position) continue;
       Lifetime& lifetime = lifetimes[*position];
       if (lifetime.bytes == 0) lifetime = {.bytes = bytes_at(plan.buffers[id], symbols), .first_step = step};
-      lifetime.last_step = step;
+      lifetime.last_step = std::max(lifetime.last_step, last);
     }
   }
   for (size_t step = 0; step < actions.size(); ++step) {

@@ -144,6 +144,17 @@ def attention():
     return Case(graph, {"never": np.float32(-np.inf), "zero": np.float32(0)}, [run])
 
 
+def pools():
+    """The CPU's pools of floats and, if this processor has it, its product of BF16. All the values fit that type."""
+    graph = """(float[1, 4, 5, 5] x) => (float[1, 6, 2, 2] y) {
+        largest = MaxPool <kernel_shape = [2, 2]> (x)
+        mean = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (largest)
+        [product] y = Conv (mean, w)
+    }"""
+    options = {"layer_precisions": {"product": "bf16"}}
+    return Case(graph, {"w": np.round(uniform(6, 4, 1, 1) * 2)}, [{"x": np.round(uniform(1, 4, 5, 5) * 3)}], options)
+
+
 def write_case(name, case, scratch):
     model = case.model()
     files = {f"{name}.onnx": model}
@@ -172,5 +183,5 @@ def without_unread_nodes(serialized):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        for make in functions, products, quantized, control, attention:
+        for make in functions, products, quantized, control, attention, pools:
             write_case(make.__name__, make(), Path(temporary) / "engine")

@@ -5,9 +5,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <ctime>
+#include <filesystem>
 #include <fstream>
 #include <thread>
 
@@ -80,6 +82,23 @@ TEST(ThreadPool, WorksInAForkedChild) {
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
+}
+
+TEST(ThreadPool, SharesItsWorkersWithOthersThatWantEveryCore) {
+  const auto count_threads = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); };
+  const auto before = count_threads();
+  std::array<ThreadPool, 4> pools = {ThreadPool(), ThreadPool(), ThreadPool(), ThreadPool()};
+  for (ThreadPool& pool : pools) EXPECT_EQ(sum_below(pool, 100), 4950);
+  EXPECT_LT(count_threads() - before, allowed_cores());
+}
+
+TEST(ThreadPool, UsesNoProcessorTimeWhenIdle) {
+  ThreadPool pool(4);
+  ASSERT_EQ(sum_below(pool, 100), 4950);
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  const std::clock_t start = std::clock();
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_LT(std::clock() - start, CLOCKS_PER_SEC / 50);
 }
 
 TEST(ThreadPool, RefusesAnAbsurdSize) {

@@ -1,4 +1,4 @@
-// Products of bytes on Intel's matrix registers, each of which holds 16 rows of 64 bytes. A panel of the filter is
+// Products of bytes or of BF16 on Intel's matrix registers, each of which holds 16 rows of 64 bytes. A panel of the filter is
 // already such a matrix for every 64 steps of its depth.
 #pragma once
 
@@ -29,11 +29,11 @@ template <int kFrom>
 void store_matrix(int32_t* to) {
   for (int row = 0; row < kMatrixRows; ++row) write(to + row * kStripColumns, matrices[kFrom][row]);
 }
-template <int kSums, int kLevels, int kWeights>
+template <Dot kDot, int kSums, int kLevels, int kWeights>
 void add_matrix_product() {
   for (int row = 0; row < kMatrixRows; ++row) {
     for (int k = 0; k < kLanes; ++k)
-      add_step(matrices[kSums][row], matrices[kLevels][row][k] + Words{}, matrices[kWeights][k]);
+      add_step<kDot>(matrices[kSums][row], matrices[kLevels][row][k] + Words{}, matrices[kWeights][k]);
   }
 }
 #else
@@ -60,10 +60,14 @@ template <int kFrom>
 TRIVET_INLINE void store_matrix(int32_t* to) {  // NOLINT(readability-non-const-parameter): the assembly writes it.
   asm volatile("tilestored %%tmm%c2, (%0,%1,1)" : : "r"(to), "r"(kSumPitch), "n"(kFrom) : "memory");
 }
-// Unsigned levels by signed weights.
-template <int kSums, int kLevels, int kWeights>
+// Levels are unsigned, and their weights signed.
+template <Dot kDot, int kSums, int kLevels, int kWeights>
 TRIVET_INLINE void add_matrix_product() {
-  asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(kSums), "n"(kLevels), "n"(kWeights));
+  if constexpr (kDot == Dot::BFloat16) {
+    asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(kSums), "n"(kLevels), "n"(kWeights));
+  } else {
+    asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(kSums), "n"(kLevels), "n"(kWeights));
+  }
 }
 #endif
 
@@ -74,7 +78,7 @@ TRIVET_INLINE void start_matrix(const int32_t* initial, int column) {
 
 // Registers 0 to 3 hold sums, 4 and 5 levels, and 6 and 7 weights. The lower matrices start `below` rows down. A step
 // is kMatrixDepth long, and prefetches `ahead_step` lines.
-template <bool kTall, bool kWide>
+template <Dot kDot, bool kTall, bool kWide>
 void matrix_tile(const IntegerTile& tile, int64_t below) {
   start_matrix<0>(tile.initial, 0);
   if (kWide) start_matrix<1>(tile.initial, kPanel);
@@ -85,12 +89,12 @@ void matrix_tile(const IntegerTile& tile, int64_t below) {
   for (int64_t k = 0; k < own.steps * kMatrixDepth; k += kMatrixDepth) {
     load_matrix<4>(own.rows + k, own.pitch);
     load_matrix<6>(own.weights + k * kPanel, kPanelStep);
-    add_matrix_product<0, 4, 6>();
+    add_matrix_product<kDot, 0, 4, 6>();
     if (kWide) load_matrix<7>(own.weights + own.panel_pitch + k * kPanel, kPanelStep);
-    if (kWide) add_matrix_product<1, 4, 7>();
+    if (kWide) add_matrix_product<kDot, 1, 4, 7>();
     if (kTall) load_matrix<5>(own.rows + below * own.pitch + k, own.pitch);
-    if (kTall) add_matrix_product<2, 5, 6>();
-    if (kTall && kWide) add_matrix_product<3, 5, 7>();
+    if (kTall) add_matrix_product<kDot, 2, 5, 6>();
+    if (kTall && kWide) add_matrix_product<kDot, 3, 5, 7>();
     for (int64_t i = 0; i < own.ahead_step; ++i, ahead += 64)
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
   }
@@ -101,7 +105,7 @@ void matrix_tile(const IntegerTile& tile, int64_t below) {
 }
 
 // The last matrix of rows overlaps the one before it, so nothing past the strip is touched.
-template <bool kWide>
+template <Dot kDot, bool kWide>
 void run_matrix_tiles(const IntegerTile& first, int64_t height) {
   IntegerTile tile = first;
   const int64_t tiles = (height + 2 * kMatrixRows - 1) / (2 * kMatrixRows);
@@ -111,14 +115,15 @@ void run_matrix_tiles(const IntegerTile& first, int64_t height) {
     const int64_t below = least(kMatrixRows, height - kMatrixRows - top);
     tile.rows = first.rows + top * first.pitch;
     tile.sums = first.sums + top * kStripColumns;
-    below > 0 ? matrix_tile<true, kWide>(tile, below) : matrix_tile<false, kWide>(tile, 0);
+    below > 0 ? matrix_tile<kDot, true, kWide>(tile, below) : matrix_tile<kDot, false, kWide>(tile, 0);
   }
 }
 
 // What does not fill a matrix is left to the vectors.
-inline void multiply_matrices(const DenseStrip& strip) {
+template <Dot kDot>
+void multiply_matrices(const DenseStrip& strip) {
   static_assert(kTileColumns == kStripColumns);
-  if (strip.height < kMatrixRows || strip.depth < kMatrixDepth) return multiply_bytes(strip);
+  if (strip.height < kMatrixRows || strip.depth < kMatrixDepth) return multiply_bytes<kDot>(strip);
   alignas(64) int32_t start[kStripColumns];
   if (strip.zero_row) find_start(strip, 0, start);
   const int64_t panel_pitch = strip.depth * kPanel;
@@ -135,13 +140,13 @@ inline void multiply_matrices(const DenseStrip& strip) {
                            .sums = strip.sums + column,
                            .ahead = reinterpret_cast<uintptr_t>(weights) + 2 * panel_pitch};
     const bool wide = strip.columns - column > kPanel;
-    wide ? run_matrix_tiles<true>(tile, strip.height) : run_matrix_tiles<false>(tile, strip.height);
+    wide ? run_matrix_tiles<kDot, true>(tile, strip.height) : run_matrix_tiles<kDot, false>(tile, strip.height);
   }
   close_matrices();
 
   const int64_t done = steps * kMatrixDepth;
   if (done == strip.depth) return;
-  run_dense_tiles({.rows = strip.rows + done,
+  run_dense_tiles<kDot>({.rows = strip.rows + done,
                    .pitch = strip.pitch,
                    .weights = strip.weights + done * kPanel,
                    .panel_pitch = panel_pitch,

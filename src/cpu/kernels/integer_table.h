@@ -9,7 +9,7 @@ namespace {
 
 // Evaluate it at compile time: the processor may lack the instructions that this file is compiled for.
 constexpr IntegerInstructionSet integer_kernel_table(
-    const char* name, void (*multiply)(const DenseStrip&) = kMultipliesBytes ? multiply_bytes : multiply_pairs) {
+    const char* name, void (*multiply)(const DenseStrip&) = kMultipliesBytes ? multiply_bytes<Dot::Levels> : multiply_pairs) {
   return {.name = name,
           .level_bytes = kMultipliesBytes ? 1 : 2,
           .pack = {pack<false>, pack<true>},
@@ -19,6 +19,11 @@ constexpr IntegerInstructionSet integer_kernel_table(
           .transform_patch = {kMultipliesBytes ? nullptr : transform_patch<false>,
                               kMultipliesBytes ? nullptr : transform_patch<true>},
           .multiply_patches = kMultipliesBytes ? nullptr : multiply_patches};
+}
+
+constexpr IntegerInstructionSet bfloat16_kernel_table(
+    const char* name, void (*multiply)(const DenseStrip&) = multiply_bytes<Dot::BFloat16>) {
+  return {.name = name, .level_bytes = 1, .pack = {pack<false, false>}, .multiply = multiply, .finish = finish_strip};
 }
 
 }  // namespace

@@ -8,16 +8,17 @@ namespace {
 
 inline constexpr int kStepBytes = 4;                    // Of a packed row
 inline constexpr int kPanelStep = kPanel * kStepBytes;  // Of a panel
-inline constexpr int kQuadSteps = kMultipliesBytes ? 1 : 2;
+template <Dot kDot>
+inline constexpr int kQuadSteps = kMultipliesBytes || kDot == Dot::BFloat16 ? 1 : 2;
 inline constexpr int kTileColumns = kTileVectors * kLanes;
 // Whose weights are widened together.
 inline constexpr int kPartColumns = kTileColumns < kPanel ? kPanel : kTileColumns;
 
 TRIVET_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
-template <bool kSigned, int kCount>
+template <bool kSigned, bool kWidens, int kCount>
 TRIVET_INLINE void pack_levels(std::byte* to, const std::byte* from) {
-  if constexpr (kMultipliesBytes) {
+  if constexpr (!kWidens) {
     typedef uint8_t Bytes __attribute__((vector_size(kCount)));  // NOLINT(modernize-use-using): GCC would drop the size
     Bytes bytes;
     __builtin_memcpy(&bytes, from, kCount);
@@ -40,17 +41,17 @@ TRIVET_INLINE void pack_levels(std::byte* to, const std::byte* from) {
 }
 
 // In the longest pieces that fit. The last overlaps the one before, so nothing outside a run is touched.
-template <bool kSigned, int kPiece = kVectorBytes>
+template <bool kSigned, bool kWidens = !kMultipliesBytes, int kPiece = kVectorBytes>
 void pack(const Runs& given) {
   if constexpr (kPiece > 1) {
-    if (given.length < kPiece) return pack<kSigned, kPiece / 2>(given);
+    if (given.length < kPiece) return pack<kSigned, kWidens, kPiece / 2>(given);
   }
-  constexpr int kLevelBytes = kMultipliesBytes ? 1 : 2;
+  constexpr int kLevelBytes = kWidens ? 2 : 1;
   Runs runs = given;
   const int64_t last = runs.length - kPiece;
   for (; runs.count > 0; --runs.count, runs.to += runs.to_pitch, runs.from += runs.from_pitch) {
-    for (int64_t i = 0; i < last; i += kPiece) pack_levels<kSigned, kPiece>(runs.to + i * kLevelBytes, runs.from + i);
-    pack_levels<kSigned, kPiece>(runs.to + last * kLevelBytes, runs.from + last);
+    for (int64_t i = 0; i < last; i += kPiece) pack_levels<kSigned, kWidens, kPiece>(runs.to + i * kLevelBytes, runs.from + i);
+    pack_levels<kSigned, kWidens, kPiece>(runs.to + last * kLevelBytes, runs.from + last);
   }
 }
 
@@ -67,7 +68,7 @@ struct IntegerTile {
   int64_t ahead_step;
 };
 
-template <int kRows, int kVectors>
+template <Dot kDot, int kRows, int kVectors>
 void dense_tile(const IntegerTile& tile) {
   Words sums[kRows][kVectors];
   const std::byte* rows[kRows];
@@ -86,14 +87,14 @@ void dense_tile(const IntegerTile& tile) {
   do {
     __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
     ahead += ahead_step;
-    TRIVET_UNROLL for (int turn = 0; turn < kQuadSteps; ++turn) {
+    TRIVET_UNROLL for (int turn = 0; turn < kQuadSteps<kDot>; ++turn) {
       Words step[kVectors];
       TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) {
         step[v] = read<Words>(weights + v * kLanes / kPanel * panel_pitch + v * kLanes % kPanel * kStepBytes);
       }
       TRIVET_UNROLL for (int row = 0; row < kRows; ++row) {
         const Words levels = read<uint32_t>(rows[row] + k) + Words{};
-        TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) add_step(sums[row][v], levels, step[v]);
+        TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) add_step<kDot>(sums[row][v], levels, step[v]);
       }
       weights += kPanelStep;
       k += kStepBytes;
@@ -105,26 +106,27 @@ void dense_tile(const IntegerTile& tile) {
   }
 }
 
-template <int kVectors = kTileVectors>
+template <Dot kDot = Dot::Levels, int kVectors = kTileVectors>
 TRIVET_INLINE void run_dense_tile(const IntegerTile& tile, int64_t rows, int64_t columns) {
   if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes) return run_dense_tile<kVectors - 1>(tile, rows, columns);
+    if (columns <= (kVectors - 1) * kLanes) return run_dense_tile<kDot, kVectors - 1>(tile, rows, columns);
   }
-  static constexpr void (*kByRows[kTileRows])(const IntegerTile&) = {dense_tile<1, kVectors>, dense_tile<2, kVectors>,
-                                                                     dense_tile<3, kVectors>, dense_tile<4, kVectors>,
-                                                                     dense_tile<5, kVectors>, dense_tile<6, kVectors>};
+  static constexpr void (*kByRows[kTileRows])(const IntegerTile&) = {dense_tile<kDot, 1, kVectors>, dense_tile<kDot, 2, kVectors>,
+                                                                     dense_tile<kDot, 3, kVectors>, dense_tile<kDot, 4, kVectors>,
+                                                                     dense_tile<kDot, 5, kVectors>, dense_tile<kDot, 6, kVectors>};
   kByRows[rows - 1](tile);
 }
 
 // Runs tiles of nearly equal height, and meanwhile fetches `ahead_bytes` of the weights that come next.
-inline void run_dense_tiles(IntegerTile tile, int64_t height, int64_t columns, int64_t ahead_bytes) {
+template <Dot kDot = Dot::Levels>
+void run_dense_tiles(IntegerTile tile, int64_t height, int64_t columns, int64_t ahead_bytes) {
   const int64_t tiles = (height + kTileRows - 1) / kTileRows;
-  const int64_t quads = tile.steps / kQuadSteps;
+  const int64_t quads = tile.steps / kQuadSteps<kDot>;
   const int64_t shorter = height / tiles;
   tile.ahead_step = least(64, (ahead_bytes - 1) / (tiles * quads) + 1);
   for (int64_t index = 0; index < tiles; ++index) {
     const int64_t rows = shorter + (index < height % tiles ? 1 : 0);
-    run_dense_tile(tile, rows, columns);
+    run_dense_tile<kDot>(tile, rows, columns);
     tile.rows += rows * tile.pitch;
     tile.sums += rows * kStripColumns;
     if (tile.initial) tile.initial += rows * tile.initial_pitch;
@@ -146,7 +148,8 @@ inline void find_start(const DenseStrip& strip, int column, int32_t* start) {
   for (int i = 0; i < columns; i += kLanes) write(start + i, -read<Words>(start + i));
 }
 
-inline void multiply_bytes(const DenseStrip& strip) {
+template <Dot kDot>
+void multiply_bytes(const DenseStrip& strip) {
   const int64_t panel_pitch = strip.depth * kPanel;
   for (int column = 0; column < strip.columns; column += kTileColumns) {
     const int64_t columns = least(kTileColumns, strip.columns - column);
@@ -154,7 +157,7 @@ inline void multiply_bytes(const DenseStrip& strip) {
     const std::byte* weights = strip.weights + column * strip.depth;
     int32_t start[kTileColumns];
     if (strip.zero_row) find_start(strip, column, start);
-    run_dense_tiles({.rows = strip.rows,
+    run_dense_tiles<kDot>({.rows = strip.rows,
                      .pitch = strip.pitch,
                      .weights = weights,
                      .panel_pitch = panel_pitch,

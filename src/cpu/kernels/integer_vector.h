@@ -56,8 +56,22 @@ TRIVET_INLINE void add_pairs(Words& sum, Words a, Words b) {
 #endif
 }
 
+enum class Dot : uint8_t { Levels, BFloat16 };
+
+// Only a processor that has the instruction may call this in the code for AVX-512 VNNI.
+TRIVET_INLINE void add_bfloat16_pairs(Words& sum, Words a, Words b) {
+#if defined(__AVX512VNNI__)
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  const Vector upper = (Vector)sum + (Vector)(a & 0xFFFF0000U) * (Vector)(b & 0xFFFF0000U);
+  sum = (Words)(upper + (Vector)(a << 16) * (Vector)(b << 16));
+#endif
+}
+
 // One step along the depth, which is four bytes of a packed row.
+template <Dot kDot = Dot::Levels>
 TRIVET_INLINE void add_step(Words& sum, Words levels, Words weights) {
+  if (kDot == Dot::BFloat16) return add_bfloat16_pairs(sum, levels, weights);
 #if defined(__AVX512VNNI__)
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(levels), "v"(weights));
 #elif defined(__AVXVNNI__)
@@ -187,22 +201,50 @@ TRIVET_INLINE Vector rounded(Vector x) {
 #endif
 }
 
+// x + y, but on a multiplier: AMD's adders are busy enough with conversions and comparisons.
+TRIVET_INLINE Vector plus(Vector x, Vector y) {
+#if defined(__AVX512F__)
+  Vector one = splat(1);
+  keep_in_register(one);
+  return _mm512_fmadd_ps(x, one, y);
+#else
+  return x + y;
+#endif
+}
+
+// NaN becomes `low`.
+TRIVET_INLINE Vector within(Vector x, Vector low, Vector high) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_min_ps(0xFFFF, _mm512_maskz_max_ps(0xFFFF, x, low), high);
+#elif defined(__AVX2__)
+  return _mm256_min_ps(_mm256_max_ps(x, low), high);
+#else
+  x = x > low ? x : low;
+  return x < high ? x : high;
+#endif
+}
+
 // As loop::Op::Saturate.
 template <bool kSigned>
 TRIVET_INLINE Words saturated(Vector x) {
-  const Vector low = splat(kSigned ? -128 : 0);
-  const Vector high = splat(kSigned ? 127 : 255);
   if (kSigned) x = x == x ? x : Vector{};  // NOLINT(misc-redundant-expression): false for NaN
+  x = within(x, splat(kSigned ? -128 : 0), splat(kSigned ? 127 : 255));
 #if defined(__AVX512F__)
-  return (Words)_mm512_maskz_cvtps_epi32(0xFFFF,
-                                         _mm512_maskz_min_ps(0xFFFF, _mm512_maskz_max_ps(0xFFFF, x, low), high));
+  return (Words)_mm512_maskz_cvtps_epi32(0xFFFF, x);
 #elif defined(__AVX2__)
-  return (Words)_mm256_cvtps_epi32(_mm256_min_ps(_mm256_max_ps(x, low), high));
+  return (Words)_mm256_cvtps_epi32(x);
 #else
-  x = x > low ? x : low;
-  x = x < high ? x : high;
   return (Words)(x + 0x1.8p23F) - (Words)splat(0x1.8p23F);  // Its last place is worth 1.
 #endif
+}
+
+// For store_levels() of four vectors, which saturates by itself. What is too low, or NaN, becomes the least integer.
+template <bool kSigned>
+TRIVET_INLINE Words nearly_saturated(Vector x) {
+#if defined(__AVX512F__)
+  if (!kSigned) return (Words)_mm512_maskz_cvtps_epi32(0xFFFF, _mm512_maskz_min_ps(0xFFFF, splat(255), x));
+#endif
+  return saturated<kSigned>(x);
 }
 
 }  // namespace

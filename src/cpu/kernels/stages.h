@@ -18,10 +18,14 @@ class StageTile {
         column_(column),
         lanes_(kVectors == 1 ? finish.columns - column : kLanes) {}
 
+  // Without `kKinds`, it looks at each stage's.
+  template <Stage::Kind... kKinds>
   TRIVET_INLINE void run() {
     const int32_t* sums = finish_.sums + row_ * kStripColumns + column_;
     each([&](Vector& x, int row, int v) { x = read<Vector>(sums + row * kStripColumns + v * kLanes); });
-    for (const Stage* stage = finish_.stages; stage != finish_.stages_end; ++stage) apply(*stage);
+    const Stage* stage = finish_.stages;
+    (apply(kKinds, *stage++), ...);
+    for (; sizeof...(kKinds) == 0 && stage != finish_.stages_end; ++stage) apply(stage->kind, *stage);
     switch (finish_.element) {
       case Element::Int8: return store_saturated<true>();
       case Element::UInt8: return store_saturated<false>();
@@ -58,7 +62,7 @@ class StageTile {
     const Vector zero = splat(stage.zero);
     combine(stage.operand, [&](Vector x, Vector scale, int row, int v) {
       // Rows past the end read the first again, and are never stored.
-      return x + (load_floats(first + (row < rows_ ? row * stage.pitch : 0) + v * kLanes * kBytes) - zero) * scale;
+      return plus(x, (load_floats(first + (row < rows_ ? row * stage.pitch : 0) + v * kLanes * kBytes) - zero) * scale);
     });
   }
 
@@ -73,13 +77,13 @@ class StageTile {
     }
   }
 
-  TRIVET_INLINE void apply(const Stage& stage) {
+  TRIVET_INLINE void apply(Stage::Kind kind, const Stage& stage) {
     using Kind = Stage::Kind;
-    switch (stage.kind) {
+    switch (kind) {
       case Kind::AddInteger: return binary(stage, [](Vector x, Vector y) { return (Vector)((Words)x + (Words)y); });
       case Kind::SubtractInteger:
         return binary(stage, [](Vector x, Vector y) { return (Vector)((Words)x - (Words)y); });
-      case Kind::Add: return binary(stage, [](Vector x, Vector y) { return x + y; });
+      case Kind::Add: return binary(stage, [](Vector x, Vector y) { return plus(x, y); });
       case Kind::Subtract: return binary(stage, [](Vector x, Vector y) { return x - y; });
       case Kind::Multiply: return binary(stage, [](Vector x, Vector y) { return x * y; });
       case Kind::Divide: return binary(stage, [](Vector x, Vector y) { return x / y; });
@@ -93,6 +97,11 @@ class StageTile {
         if (stage.element == Element::Int8) return each([](Vector& x, int, int) { x = to_float(saturated<true>(x)); });
         return each([](Vector& x, int, int) { x = to_float(saturated<false>(x)); });
       case Kind::AddRows: return add_rows(stage);
+      case Kind::Requantize: {
+        constexpr float kRounder = 0x1.8p23F;  // Its last place is worth 1.
+        const Vector low = splat(-stage.zero), high = splat(255 - stage.zero), back = kRounder + low;
+        return binary(stage, [&](Vector x, Vector y) { return plus(within(x, low, high), splat(kRounder)) - (back + y); });
+      }
     }
     __builtin_unreachable();
   }
@@ -104,7 +113,7 @@ class StageTile {
     TRIVET_UNROLL for (int row = 0; row < kRows; ++row) {
       if (row >= rows_) return;
       Words levels[kVectors];
-      TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) levels[v] = saturated<kSigned>(values_[row][v]);
+      TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) levels[v] = kVectors == 4 ? nearly_saturated<kSigned>(values_[row][v]) : saturated<kSigned>(values_[row][v]);
       if constexpr (kVectors == 4) {
         store_levels<kSigned>(first + row * pitch, levels);
       } else {
@@ -140,11 +149,32 @@ __attribute__((flatten, noinline)) int finish_columns(const Finish& finish, int 
   return end;
 }
 
+// A stage of a large tile keeps only its own kind of arithmetic unit busy. So the commonest lists are compiled whole,
+// for small tiles. Returns the columns that it has finished.
+template <Stage::Kind... kKinds>
+__attribute__((flatten, noinline)) int finish_if_listed(const Finish& given) {
+  const Stage* stage = given.stages;
+  if (given.stages_end - stage != sizeof...(kKinds) || given.element == Element::Word || ((stage++->kind != kKinds) || ...)) return 0;
+  // Copies, which no store can alias
+  Stage stages[sizeof...(kKinds)];
+  TRIVET_UNROLL for (size_t i = 0; i < sizeof...(kKinds); ++i) stages[i] = given.stages[i];
+  Finish finish = given;
+  finish.stages = stages;
+  int column = 0;
+  for (; column + 4 * kLanes <= finish.columns; column += 4 * kLanes) {
+    for (int64_t row = 0; row < finish.height; row += 2) StageTile<2, 4>(finish, row, column).template run<kKinds...>();
+  }
+  return column;
+}
+
 // It reads whole tiles of sums.
 inline void finish_strip(const Finish& finish) {
   constexpr int kWideRows = kTileVectors == 4 ? 6 : 3;
   static_assert(kSpareSumRows >= 8);
-  finish_columns<8, 1>(finish, finish_columns<kWideRows, 4>(finish, 0));
+  using enum Stage::Kind;
+  const int done = finish_if_listed<ToFloat, Multiply, Add>(finish) +
+                   finish_if_listed<ToFloat, Multiply, Add, Requantize, Multiply, AddRows, Divide>(finish);
+  if (done < finish.columns) finish_columns<8, 1>(finish, finish_columns<kWideRows, 4>(finish, done));
 }
 
 }  // namespace

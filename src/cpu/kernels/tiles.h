@@ -89,6 +89,62 @@ __attribute__((flatten)) void product_tile(const Tile& tile) {
   sums.finish();
 }
 
+// With few steps to a tile, whatever else is done for each would take a third of the time. The last tile overlaps the
+// one before it.
+template <int kRows, int kVectors>
+__attribute__((flatten)) void shallow_strip(const Tile& given, int64_t height) {
+  const Tile tile = given;  // A copy, which no store can alias
+  const Output& output = tile.output;
+  const auto lanes = [&](int v) { return v + 1 < kVectors ? kLanes : tile.columns - v * kLanes; };
+  Vector bias[kVectors];
+  TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) bias[v] = output.bias ? load(output.bias + v * kLanes, lanes(v)) : Vector{};
+  Vector sums[kRows][kVectors];
+  const auto each = [&](auto visit) __attribute__((always_inline)) {
+    TRIVET_UNROLL for (int row = 0; row < kRows; ++row) {
+      TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) visit(sums[row][v], row, v);
+    }
+  };
+  for (int64_t next = 0; next < height; next += kRows) {
+    const int64_t top = next + kRows <= height ? next : height - kRows;
+    each([&](Vector& sum, int, int v) { sum = bias[v]; });
+    const float* weights = tile.weights;
+    const float* const* table = tile.rows + top;
+    const Segment* segment = tile.segments;
+    do {
+      const float* rows[kRows];
+      TRIVET_UNROLL for (int row = 0; row < kRows; ++row) rows[row] = table[row];
+      int64_t k = tile.group * segment->group_pitch;
+      const int64_t end = k + segment->length;
+      do {
+        Vector step[kVectors];
+        TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) {
+          step[v] = load(weights + v * kLanes / kPanel * tile.panel_pitch + v * kLanes % kPanel);
+        }
+        each([&](Vector& sum, int row, int v) { sum += rows[row][k] * step[v]; });
+        weights += kPanel;
+      } while (++k != end);
+      table += tile.table_pitch;
+    } while (++segment != tile.segments + tile.segment_count);
+
+    if (output.residual) {
+      const float* residual = output.residual + top * output.residual_pitch;
+      each([&](Vector& sum, int row, int v) {
+        sum += load(residual + v * kLanes, lanes(v));
+        if (v == 0) __builtin_prefetch(residual + tile.ahead_step);
+        if (v == 1) __builtin_prefetch(residual + tile.ahead_step + kLanes);
+        if (v + 1 == kVectors && row + 1 < kRows) residual += output.residual_pitch;
+      });
+    }
+    if (output.clamps) each([&](Vector& sum, int, int) { sum = clamp(sum, splat(output.low), splat(output.high)); });
+    float* values = output.values + top * output.pitch;
+    each([&](Vector& sum, int row, int v) {
+      store(values + v * kLanes, sum, lanes(v));
+      __builtin_prefetch(values + tile.ahead_step + v * kLanes);
+      if (v + 1 == kVectors && row + 1 < kRows) values += output.pitch;
+    });
+  }
+}
+
 template <int kRows, int kVectors>
 __attribute__((flatten)) void depthwise_tile(const Tile& tile) {
   Sums<kRows, kVectors> sums(tile);

@@ -19,7 +19,7 @@ constexpr int64_t kBlockKeys = 256;
 // Rows a power of two apart would share a few of the cache's sets.
 constexpr int64_t kScorePitch = kBlockKeys + kPanel;
 // So many rows of scores, and one strip of packed keys or values, fit the first-level cache.
-constexpr int64_t kBandRows = 3 * kTileRows;
+constexpr int64_t kBandRows = 4 * kTileRows;
 // A task packs each block of keys once, so it wants many rows.
 constexpr int64_t kMostTaskRows = 32 * kBandRows;
 
@@ -172,7 +172,8 @@ class AttentionStep final : public Step {
   void multiply(std::span<const float* const> rows, int64_t depth, const float* panels, int64_t columns,
                 const Output& output, bool accumulates) const {
     const InstructionSet& instructions = processor_.instructions;
-    const int64_t width = int64_t{instructions.lanes} * instructions.tile_vectors;
+    const bool is_shallow = !accumulates && std::ssize(rows) >= kShallowRows;
+    const int64_t width = int64_t{instructions.lanes} * (is_shallow ? 2 : instructions.tile_vectors);
     const Segment segment{depth, 0};
     Tile tile{.segments = &segment,
               .segment_count = 1,
@@ -183,6 +184,12 @@ class AttentionStep final : public Step {
       tile.weights = panels + column / kPanel * tile.panel_pitch + column % kPanel;
       tile.ahead = reinterpret_cast<uintptr_t>(tile.weights);
       tile.columns = static_cast<int>(std::min(width, columns - column));
+      if (is_shallow) {
+        tile.rows = rows.data();
+        tile.output.values = output.values + column;
+        instructions.shallow[tile.columns / instructions.lanes - 1](tile, std::ssize(rows));
+        continue;
+      }
       for (int64_t row = 0; row < std::ssize(rows); row += kTileRows) {
         tile.rows = &rows[row];
         tile.output.values = output.values + row * output.pitch + column;

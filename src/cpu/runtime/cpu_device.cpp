@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "cpu/runtime/attention.h"
+#include "cpu/runtime/chain.h"
 #include "cpu/runtime/direct.h"
 #include "cpu/runtime/integer.h"
 #include "cpu/runtime/irregular.h"
@@ -96,14 +97,18 @@ class CpuSequence final : public runtime::Sequence {
 class CpuModule final : public runtime::Module {
  public:
   CpuModule(std::shared_ptr<Processor> processor, const plan::Plan& plan)
-      : processor_(std::move(processor)), plan_(plan), range_names_(plan) {
+      : processor_(std::move(processor)), plan_(plan), range_names_(plan), uses_(plan.buffers.size()) {
     const char* times = std::getenv("TRIVET_CPU_STEP_TIMES");
     const bool timed = times != nullptr && std::string_view(times) == "1";
     for (const plan::Step& step : plan.steps) {
       for (const plan::Variant& variant : step.variants) {
         within(formatted("step \"{}\"", step.name), [&] { check(variant.action); });
+        for (const plan::BufferId id : plan::buffers_of(variant.action)) ++uses_.at(id);
         if (timed) labels_[&variant.action] = formatted("{}: {}", variant.tactic, step.name);
       }
+    }
+    for (const plan::Command& command : plan.script) {
+      if (const auto* copy = std::get_if<plan::Copy>(&command)) ++uses_.at(copy->from);
     }
   }
 
@@ -111,13 +116,16 @@ class CpuModule final : public runtime::Module {
                                              std::span<const int64_t> symbols) const override {
     std::vector<std::unique_ptr<Step>> steps;
     std::vector<const char*> ranges;
-    for (const plan::Action* action : actions) {
-      check(*action);
-      std::unique_ptr<Step> step = make_step(*action, symbols);
+    for (const plan::Action* action : actions) check(*action);
+    while (!actions.empty()) {
+      const plan::Action* action = actions.front();
+      const std::vector<ChainMember> chain = find_chain(actions, symbols);
+      std::unique_ptr<Step> step = chain.size() > 1 ? chain_step(chain, *processor_) : make_step(*action, symbols);
+      actions = actions.subspan(std::max<size_t>(chain.size(), 1));
       if (step == nullptr) continue;
       const auto label = labels_.find(action);
       if (label != labels_.end()) {
-        const char* manner = dynamic_cast<LoopStep*>(step.get()) != nullptr ? "interpreted " : "";
+        const char* manner = dynamic_cast<LoopStep*>(step.get()) != nullptr ? "interpreted " : (chain.size() > 1 ? "chain from " : "");
         step = std::make_unique<TimedStep>(std::move(step), manner + label->second);
       }
       steps.push_back(std::move(step));
@@ -127,6 +135,29 @@ class CpuModule final : public runtime::Module {
   }
 
  private:
+  // The first actions that run as one. Only one of them is not a dense product, and the arena has allowed for that one.
+  std::vector<ChainMember> find_chain(std::span<const plan::Action* const> actions,
+                                      std::span<const int64_t> symbols) const {
+    const auto call_at = [&](size_t i) { return i < actions.size() ? std::get_if<plan::CpuCall>(actions[i]) : nullptr; };
+    const auto is_centre = [&](size_t i) { return call_at(i) != nullptr && may_run_with_neighbours(*call_at(i)); };
+    const size_t centre = is_centre(0) ? 0 : 1;
+    std::vector<ChainMember> chain;
+    for (size_t i = 0; i <= centre + 1 && is_centre(centre); ++i) {
+      const plan::CpuCall* call = call_at(i);
+      if (i != centre && (call == nullptr || call->kernel != static_cast<int>(Kernel::Direct))) break;
+      Problem problem = make_problem(*call, plan_.buffers, symbols);
+      if (problem.pixels() == 0) break;
+      if (i > 0) {
+        const plan::BufferId between = chain.back().problem.operands[kResultOperand].buffer;
+        const plan::Buffer& buffer = plan_.buffers[between];
+        const bool is_private = buffer.kind == plan::BufferKind::Activation && uses_[between] == 2;
+        if (!is_private || !should_chain(chain.back().problem, problem, processor_->pool.threads())) break;
+      }
+      chain.push_back({std::move(problem), &call->epilogue});
+    }
+    return chain;
+  }
+
   // Null if there is nothing to do.
   std::unique_ptr<Step> make_step(const plan::Action& action, std::span<const int64_t> symbols) const {
     if (const auto* loop = std::get_if<plan::LoopCall>(&action)) {
@@ -139,6 +170,10 @@ class CpuModule final : public runtime::Module {
     Problem problem = make_problem(call, plan_.buffers, symbols);
     if (problem.pixels() == 0) return nullptr;
     if (problem.kernel == Kernel::IntegerMaxPool) return max_pool_step(std::move(problem), *processor_);
+    if (problem.kernel == Kernel::BFloat16Direct) {
+      return integer_step(std::move(problem), call.epilogue, bfloat16_instructions_of(claim(processor_->integer_isa)),
+                          *processor_);
+    }
     if (takes_integers(problem.kernel)) {
       return integer_step(std::move(problem), call.epilogue, instructions_of(claim(processor_->integer_isa)),
                           *processor_);
@@ -159,6 +194,7 @@ class CpuModule final : public runtime::Module {
   std::shared_ptr<Processor> processor_;
   const plan::Plan& plan_;
   runtime::RangeNames range_names_;
+  std::vector<int> uses_;  // How often steps and copies name each buffer
   std::map<const plan::Action*, std::string> labels_;  // Of the steps to time
 };
 

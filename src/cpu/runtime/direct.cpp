@@ -19,6 +19,7 @@ constexpr int64_t kMostColumns = 512;
 constexpr int64_t kMostDepth = 512;
 // Weights of at most this many floats stay there whole.
 constexpr int64_t kResidentWeights = 64 * 1024;
+constexpr int64_t kShallowDepth = 256;
 // With fewer channels than this, a tap alone is too short a segment.
 constexpr int64_t kFewChannels = 16;
 
@@ -77,11 +78,12 @@ struct Strip {
   int columns, vectors;
   int64_t group;
   int64_t weights;  // Where they start in the filter
+  void (*shallow)(const Tile& first, int64_t height);
 };
 
-class DirectStep final : public Step {
+class DirectStep final : public LineStep {
  public:
-  DirectStep(Problem problem, const loop::Program& epilogue, Processor& processor)
+  DirectStep(Problem problem, const loop::Program& epilogue, Processor& processor, int threads)
       : problem_(std::move(problem)),
         epilogue_(epilogue, problem_, processor.isa),
         processor_(processor),
@@ -95,7 +97,8 @@ class DirectStep final : public Step {
         group_units_(divide_up(group_columns_, unit_)),
         tiles_(problem_.pixels()),
         grid_(choose_grid(tiles_.count(), problem_.groups * group_units_, grid_rules(unit_, depth_),
-                          processor.pool.threads())) {
+                          threads)),
+shallow_(is_shallow()) {
     for (int64_t across = 0; across < grid_.column_blocks; ++across) {
       strips_.push_back(strips_between(first_column(across), first_column(across + 1)));
     }
@@ -109,12 +112,22 @@ class DirectStep final : public Step {
   WorkspaceSize workspace_size() const override { return {.per_thread = scratch(nullptr).size}; }
 
   void run(std::span<std::byte* const> buffers, const Workspace& workspace) override {
-    epilogue_.bind(buffers);
-    filter_ = problem_.floats(kFilterOperand, buffers);
-    for (int i = 0; i < std::ssize(problem_.terms); ++i) images_[i] = problem_.floats(kFirstImageOperand + i, buffers);
+    bind(buffers);
     processor_.pool.parallel_for(grid_.row_blocks * grid_.column_blocks, [this, &workspace](int64_t task, int thread) {
-      run_task(task, scratch(workspace.of_thread(thread)));
+      const int64_t down = task / grid_.column_blocks;
+      run_block(first_row(down), first_row(down + 1), task % grid_.column_blocks, scratch(workspace.of_thread(thread)));
     });
+  }
+
+  void run_lines(std::span<std::byte* const> buffers, int64_t begin, int64_t end, float* memory) override {
+    bind(buffers);
+    const int64_t first = begin * problem_.width, rows = (end - begin) * problem_.width;
+    for (int64_t row = 0, count = 0; row < rows; row += count) {
+      count = rows - row > kMostRows && rows - row < kMostRows + kShallowRows ? kMostRows / 2 : std::min(kMostRows, rows - row);
+      for (int64_t across = 0; across < grid_.column_blocks; ++across) {
+        run_block(first + row, first + row + count, across, scratch(memory));
+      }
+    }
   }
 
  private:
@@ -126,11 +139,22 @@ class DirectStep final : public Step {
     size_t size;
   };
 
+  void bind(std::span<std::byte* const> buffers) {
+    epilogue_.bind(buffers);
+    filter_ = problem_.floats(kFilterOperand, buffers);
+    for (int i = 0; i < std::ssize(problem_.terms); ++i) images_[i] = problem_.floats(kFirstImageOperand + i, buffers);
+  }
+
   Scratch scratch(float* memory) const {
     Carver carver(memory);
     return {carver.take<float>(epilogue_.scratch_size()), carver.take<float>(kMostRows * kMostColumns),
             carver.take<float>(kMostRows * kMostDepth), carver.take<const float*>(kMostRows * most_segments_),
             carver.used()};
+  }
+
+  bool is_shallow() const {
+    return problem_.kernel == Kernel::Direct && passes_.size() == 1 && depth_ * problem_.channels <= kResidentWeights &&
+           (depth_ <= kShallowDepth || group_columns_ <= 2 * kPanel) && tiles_.count() / grid_.row_blocks * tiles_.height(tiles_.count() - 1) >= kShallowRows;
   }
 
   // The first column of a block of the grid.
@@ -156,10 +180,17 @@ class DirectStep final : public Step {
       } else {
         const float* line = images_[source.term] + image * term.image_pitch + top * down.pitch + source.channel;
         int64_t left = x * across.stride + source.tap_across * across.dilation - across.pad_before;
-        for (int64_t i = 0; i < count; ++i, left += across.stride) {
-          const bool inside = left >= 0 && left + source.taps <= across.extent;
-          table[i] = inside ? line + left * across.pitch : edge(term, line, left, source.taps, edges);
-        }
+        const int64_t last = across.extent - source.taps;
+        int64_t i = 0;
+        for (; i < count && left < 0; ++i, left += across.stride) table[i] = edge(term, line, left, source.taps, edges);
+        int64_t inside = count;
+        while (inside > i && left + (inside - 1 - i) * across.stride > last) --inside;
+        const int64_t step = across.stride * across.pitch;
+        int64_t offset = left * across.pitch;
+        left += (inside - i) * across.stride;
+#pragma GCC unroll 4
+        for (; i < inside; ++i, offset += step) table[i] = line + offset;
+        for (; i < count; ++i, left += across.stride) table[i] = edge(term, line, left, source.taps, edges);
       }
       table += count;
       x = 0;
@@ -186,12 +217,22 @@ class DirectStep final : public Step {
   std::vector<Strip> strips_between(int64_t begin, int64_t end) const {
     std::vector<Strip> strips;
     for (int64_t column = begin; column < end; column += strips.back().columns) {
-      const int64_t columns = std::min({strip_columns_, group_columns_ - column % group_columns_, end - column});
+      int64_t columns = std::min({strip_columns_, group_columns_ - column % group_columns_, end - column});
+      const InstructionSet* instructions = &processor_.instructions;
+      if (shallow_) {
+        const int lanes = instructions->lanes;
+        columns = std::min<int64_t>(columns, 2 * lanes);
+        // Some processors take half as long over half a vector of AVX-512.
+        if (lanes == kPanel && columns > lanes && columns <= lanes + lanes / 2) columns = lanes;
+        if (lanes == kPanel && columns <= lanes / 2) instructions = &instructions_of(Isa::Avx2);
+      }
+      const auto vectors = static_cast<int>(divide_up(columns, instructions->lanes));
       strips.push_back({.column = column - begin,
                         .columns = static_cast<int>(columns),
-                        .vectors = static_cast<int>(divide_up(columns, processor_.instructions.lanes)),
+                        .vectors = vectors,
                         .group = problem_.kernel == Kernel::Depthwise ? column : column / group_columns_,
-                        .weights = weights_of(column)});
+                        .weights = weights_of(column),
+.shallow = shallow_ ? instructions->shallow[vectors - 1] : nullptr});
     }
     return strips;
   }
@@ -215,35 +256,17 @@ class DirectStep final : public Step {
     }
   }
 
-  // For weights that stay in cache: the image and the result each pass by once, in order.
-  void run_by_rows(Tile tile, const RowTiles& tiles, int64_t across, const Pass& pass, const Output& output) const {
-    const std::vector<Strip>& strips = strips_[across];
-    // The strips share the fetching of the next tile's rows, guessed to follow this one's.
-    const Problem::Axis& axis = problem_.terms[0].across;
-    const int64_t pixel_bytes = axis.pitch * axis.stride * int64_t{sizeof(float)};
-    const int64_t panels = divide_up(strips[0].columns, kPanel);
-    const int64_t turns = std::max<int64_t>(std::ssize(strips) * (pass.depth / 2), 1);
-    tile.ahead_step = std::min(divide_up(kTileRows * pixel_bytes, turns), kCacheLine * panels);
-    tile.ahead_pitch = tile.ahead_step / panels;
-
-    for (int64_t index = 0; index < tiles.count(); ++index) {
-      const int64_t height = tiles.height(index);
-      const Output rows = moved(output, tiles.start(index), 0);
-      tile.ahead = reinterpret_cast<uintptr_t>(tile.rows[height - 1]) + pixel_bytes;
-      for (const Strip& strip : strips) {
-        aim(tile, strip, pass, rows);
-        kernels_[strip.vectors - 1][height - 1](tile);
-        tile.ahead += pass.depth / 2 * tile.ahead_step;
-      }
-      tile.rows += height;
+  // For weights that stay in cache, so that only the result is fetched ahead.
+  void run_shallow(Tile tile, int64_t rows, int64_t across, const Output& output) const {
+    tile.ahead_step = rows * output.pitch;
+    for (const Strip& strip : strips_[across]) {
+      aim(tile, strip, passes_[0], output);
+      strip.shallow(tile, rows);
     }
   }
 
-  void run_task(int64_t task, const Scratch& scratch) const {
-    const int64_t down = task / grid_.column_blocks;
-    const int64_t across = task % grid_.column_blocks;
-    const Block block{first_row(down), first_row(down + 1) - first_row(down), first_column(across),
-                      first_column(across + 1) - first_column(across)};
+  void run_block(int64_t begin, int64_t end, int64_t across, const Scratch& scratch) const {
+    const Block block{begin, end - begin, first_column(across), first_column(across + 1) - first_column(across)};
     const RowTiles tiles(block.rows);
     const Output whole = epilogue_.output(block, scratch.sums);
     for (const Pass& pass : passes_) {
@@ -258,11 +281,7 @@ class DirectStep final : public Step {
                       .panel_pitch = depth_ * kPanel,
                       .accumulates = pass.start > 0};
       const Output output = &pass == &passes_.back() ? whole : Output{whole.values, whole.pitch};
-      if (passes_.size() == 1 && depth_ * problem_.channels <= kResidentWeights) {
-        run_by_rows(tile, tiles, across, pass, output);
-      } else {
-        run_by_strips(tile, tiles, across, pass, output);
-      }
+      shallow_ ? run_shallow(tile, block.rows, across, output) : run_by_strips(tile, tiles, across, pass, output);
     }
     epilogue_.finish(whole, block, scratch.epilogue);
   }
@@ -275,6 +294,7 @@ class DirectStep final : public Step {
   int64_t depth_, group_columns_, strip_columns_, unit_, group_units_;
   RowTiles tiles_;
   Grid grid_;
+  bool shallow_;
   std::vector<std::vector<Strip>> strips_;  // For each column of the grid
   std::ptrdiff_t most_segments_ = 0;
   std::vector<float> zeros_;
@@ -286,7 +306,11 @@ class DirectStep final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> direct_step(Problem problem, const loop::Program& epilogue, Processor& processor) {
-  return std::make_unique<DirectStep>(std::move(problem), epilogue, processor);
+  return std::make_unique<DirectStep>(std::move(problem), epilogue, processor, processor.pool.threads());
+}
+
+std::unique_ptr<LineStep> direct_lines(Problem problem, const loop::Program& epilogue, Processor& processor) {
+  return std::make_unique<DirectStep>(std::move(problem), epilogue, processor, 1);
 }
 
 }  // namespace trivet::cpu

@@ -11,6 +11,7 @@ namespace trivet::cpu {
 // Filters are stored in panels of this many output channels, as [panel][depth][channel], for every instruction set.
 inline constexpr int kPanel = 16;
 inline constexpr int kTileRows = 6;
+inline constexpr int kShallowRows = 8;
 inline constexpr int kMostTileVectors = 4;
 
 // Where sums go, and the part of an epilogue that runs in registers: clamp(sum + bias + residual).
@@ -94,6 +95,9 @@ struct InstructionSet {
   int tile_vectors;
   // In a depthwise tile each segment is one tap, and column c reads element group + c of it.
   TileKernels product, depthwise;
+  // For a product in one pass, by vectors - 1: a whole strip of at least kShallowRows. Instead of weights, it
+  // prefetches the result and the residual `ahead_step` floats on.
+  void (*shallow[2])(const Tile& first, int64_t height);
   WinogradKernels winograd2, winograd4;
   // Turns the next scores into weights, and shrinks the sums of the earlier ones to match. The counts fill whole
   // panels.

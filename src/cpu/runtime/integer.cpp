@@ -1,5 +1,6 @@
 // Products of 8-bit integers. A task copies the taps of its pixels into dense rows, in the form that the processor
 // multiplies, and then makes and finishes their sums a strip at a time. A depthwise task points at its taps instead.
+// Products of BF16 go the same way, with each value as two levels.
 #include "cpu/runtime/integer.h"
 
 #include <algorithm>
@@ -263,6 +264,11 @@ class IntegerStep final : public Step {
 
 std::unique_ptr<Step> integer_step(Problem problem, const loop::Program& epilogue, const IntegerInstructionSet& kernels,
                                    Processor& processor) {
+  if (problem.kernel == Kernel::BFloat16Direct) {
+    for (Problem::Term& term : problem.terms) {
+      for (int64_t* size : {&term.channels, &term.image_pitch, &term.down.pitch, &term.across.pitch}) *size *= 2;
+    }
+  }
   if (suits_integer_winograd(problem, kernels)) {
     return integer_winograd_step(std::move(problem), epilogue, kernels, processor);
   }

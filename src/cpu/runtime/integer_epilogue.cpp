@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <cstring>
 
 #include "base/dtype.h"
 
@@ -70,6 +72,24 @@ loop::Program program_after(loop::Program program, ValueId value) {
   return program;
 }
 
+// A value that is quantised and at once dequantised is rounded, moved by a zero point, saturated and moved back.
+void join_requantizations(std::vector<Stage>& stages) {
+  const auto level_of = [](const Stage& stage, Kind kind) -> std::optional<float> {
+    if (stage.kind != kind || stage.operand.step != 0) return std::nullopt;
+    float value = 0;
+    std::memcpy(&value, stage.operand.values, sizeof(value));
+    return value >= 0 && value <= 255 && value == std::floor(value) ? std::optional(value) : std::nullopt;
+  };
+  for (auto stage = stages.begin(); stages.end() - stage > 3; ++stage) {
+    const std::optional<float> zero = level_of(stage[1], Kind::Add);
+    if (stage[0].kind == Kind::Round && zero && stage[2].kind == Kind::Saturate && stage[2].element == Element::UInt8 &&
+        level_of(stage[3], Kind::Subtract)) {
+      stage[0] = {.kind = Kind::Requantize, .operand = stage[3].operand, .zero = *zero};
+      stages.erase(stage + 1, stage + 4);
+    }
+  }
+}
+
 }  // namespace
 
 IntegerEpilogue::IntegerEpilogue(const loop::Program& program, const Problem& problem,
@@ -77,7 +97,9 @@ IntegerEpilogue::IntegerEpilogue(const loop::Program& program, const Problem& pr
     : problem_(problem), kernels_(kernels), program_(program), values_(program.nodes.size()) {
   find_uniform_nodes(isa);
   const ValueId last = follow_sum();
-  if (last < 0) {
+  // A formula is no slower than the stages, which could not store its result.
+  if (last < 0 || (program.operands[0] == DType::Float32 && program.operands.back() == DType::BFloat16)) {
+    links_.clear();
     rest_.emplace(program, problem, isa, /*has_registers=*/false);
   } else if (last != program.stores[0].value || program.nodes[last].type != program.operands.back()) {
     rest_.emplace(program_after(program, last), problem, isa, /*has_registers=*/false);
@@ -205,6 +227,7 @@ void IntegerEpilogue::bind(std::span<std::byte* const> buffers) {
   result_ = problem_.address(kResultOperand, buffers);
   if (rest_) rest_->bind(buffers);
   evaluate_uniform_nodes(buffers);
+  stages_.resize(links_.size());
   for (size_t i = 0; i < links_.size(); ++i) {
     const Link& link = links_[i];
     Stage& stage = stages_[i] = {.kind = link.kind, .element = link.element};
@@ -214,11 +237,12 @@ void IntegerEpilogue::bind(std::span<std::byte* const> buffers) {
       repeated_[i].words.fill(link.operand >= 0 ? word_of(link.operand) : std::bit_cast<uint32_t>(1.0F));
       stage.operand = {reinterpret_cast<const std::byte*>(repeated_[i].words.data()), 0};
     }
+    if (link.zero >= 0) stage.zero = std::bit_cast<float>(word_of(link.zero));
     if (link.kind != Kind::AddRows) continue;
     stage.rows = address_of(link.rows, buffers);
     stage.pitch = row_pitch(problem_, *strides_of(link.rows)).value_or(0) * size_of(program_.nodes[link.rows].type);
-    if (link.zero >= 0) stage.zero = std::bit_cast<float>(word_of(link.zero));
   }
+  join_requantizations(stages_);
 }
 
 size_t IntegerEpilogue::scratch_size(int64_t rows) const {
@@ -240,6 +264,9 @@ void IntegerEpilogue::apply(const int32_t* sums, const Block& strip, float* scra
     finish.result = result_ + strip.row * finish.pitch + strip.column * bytes;
     kernels_.finish(finish);
     return;
+  }
+  if (stages_.empty() && strip.columns == kStripColumns) {
+    return rest_->finish({reinterpret_cast<float*>(const_cast<int32_t*>(sums)), kStripColumns}, strip, scratch);
   }
   float* words = scratch + rest_->scratch_size();
   finish.pitch = strip.columns * int64_t{sizeof(float)};

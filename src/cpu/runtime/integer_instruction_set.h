@@ -84,6 +84,7 @@ struct Stage {
     Round,
     Saturate,  // To the levels of `element`, which stay floats
     AddRows,   // Adds (rows - zero) * operand. Words are floats.
+    Requantize,  // Round, add `zero`, saturate to UInt8, and subtract `operand`. Those two are levels.
   };
 
   Kind kind;
@@ -121,7 +122,12 @@ struct IntegerInstructionSet {
 };
 
 extern const IntegerInstructionSet kIntegerBaseline;
+// These take each pair of bytes for a BF16 value, and their sums are floats. They have no depthwise kernel.
+extern const IntegerInstructionSet kBFloat16Baseline;
 #ifdef __x86_64__
+extern const IntegerInstructionSet kBFloat16Avx2;
+extern const IntegerInstructionSet kBFloat16Avx512;
+extern const IntegerInstructionSet kBFloat16Amx;
 extern const IntegerInstructionSet kIntegerAvx2;
 extern const IntegerInstructionSet kIntegerAvxVnni;
 extern const IntegerInstructionSet kIntegerAvx512;

@@ -5,6 +5,7 @@
 namespace trivet::cpu {
 
 constinit const IntegerInstructionSet kIntegerAvx2 = integer_kernel_table("AVX2");
+constinit const IntegerInstructionSet kBFloat16Avx2 = bfloat16_kernel_table("AVX2");
 
 }  // namespace trivet::cpu
 

@@ -3,5 +3,6 @@
 namespace trivet::cpu {
 
 constinit const IntegerInstructionSet kIntegerBaseline = integer_kernel_table("baseline");
+constinit const IntegerInstructionSet kBFloat16Baseline = bfloat16_kernel_table("baseline");
 
 }  // namespace trivet::cpu

@@ -38,7 +38,7 @@ void check_sizes(const Problem& problem) {
   check_well_formed(std::min({problem.batch, problem.height, problem.width}) >= 0 && problem.channels > 0 &&
                         problem.groups > 0 && problem.channels % problem.groups == 0,
                     "a size of its result is wrong");
-  check_well_formed(problem.kernel == Kernel::Direct || problem.kernel == Kernel::IntegerDirect || problem.groups == 1,
+  check_well_formed(problem.kernel == Kernel::Direct || depth_run(problem.kernel) > 1 || problem.groups == 1,
                     "it has groups");
   for (const Problem::Term& term : problem.terms) {
     check_well_formed(is_depthwise(problem.kernel) ? term.channels == problem.channels : term.channels > 0,
@@ -61,12 +61,12 @@ Dim filter_elements(const Problem& problem) {
   for (const Problem::Term& term : problem.terms) {
     depth += Dim(is_depthwise(problem.kernel) ? 1 : term.channels) * term.down.taps * term.across.taps;
   }
-  return columns * (problem.kernel == Kernel::IntegerDirect ? round_up(depth, kQuad) : depth);
+  return columns * round_up(depth, depth_run(problem.kernel));
 }
 
 // What all images must be, given the first.
 DType image_type(Kernel kernel, plan::BufferId first, std::span<const plan::Buffer> buffers) {
-  if (!takes_integers(kernel)) return DType::Float32;
+  if (!takes_integers(kernel)) return kernel == Kernel::BFloat16Direct ? DType::BFloat16 : DType::Float32;
   const bool is_signed = first >= 0 && first < std::ssize(buffers) && buffers[first].type == DType::Int8;
   return is_signed ? DType::Int8 : DType::UInt8;
 }
@@ -76,7 +76,7 @@ std::vector<Access> accesses(const Problem& p, const loop::Program& epilogue) {
   std::vector<Access> all = {{pools ? p.image_type : epilogue.operands.back(),
                               {Dim(p.batch) * p.height * p.width, p.channels},
                               {p.result_pitch, 1}}};
-  if (!pools) all.push_back({takes_integers(p.kernel) ? DType::Int8 : DType::Float32, {filter_elements(p)}, {1}});
+  if (!pools) all.push_back({takes_integers(p.kernel) ? DType::Int8 : p.image_type, {filter_elements(p)}, {1}});
   for (const Problem::Term& term : p.terms) {
     all.push_back({p.image_type,
                    {p.batch, term.down.extent, term.across.extent, Dim(term.channels) * p.groups},

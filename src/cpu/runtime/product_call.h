@@ -22,17 +22,30 @@ enum class Kernel : uint8_t {
   // The same in FP32.
   MaxPool = 8,
   SumPool = 9,
+  BFloat16Direct = 10,  // It sums in FP32. A panel is [depth / 2][kPanel][2], with the depth padded to whole pairs.
 };
-inline constexpr Kernel kLastKernel = Kernel::SumPool;
+inline constexpr Kernel kLastKernel = Kernel::BFloat16Direct;
 
 inline bool takes_integers(Kernel kernel) {
   return kernel == Kernel::IntegerDirect || kernel == Kernel::IntegerDepthwise || kernel == Kernel::IntegerMaxPool;
+}
+// The others work on FP32 copies.
+inline bool keeps_types(Kernel kernel) { return takes_integers(kernel) || kernel == Kernel::BFloat16Direct; }
+// The steps of the depth that a column of a panel keeps together.
+inline int depth_run(Kernel kernel) {
+  return kernel == Kernel::IntegerDirect ? 4 : (kernel == Kernel::BFloat16Direct ? 2 : 1);
 }
 inline bool is_pool(Kernel kernel) {
   return kernel == Kernel::IntegerMaxPool || kernel == Kernel::MaxPool || kernel == Kernel::SumPool;
 }
 inline bool is_depthwise(Kernel kernel) {
   return kernel == Kernel::Depthwise || kernel == Kernel::IntegerDepthwise || is_pool(kernel);
+}
+
+// Whether the call may run at the same time as the steps on either side, so that no two of the three can share memory.
+inline bool may_run_with_neighbours(const plan::CpuCall& call) {
+  return call.kernel == static_cast<int>(Kernel::Depthwise) || call.kernel == static_cast<int>(Kernel::MaxPool) ||
+         call.kernel == static_cast<int>(Kernel::SumPool);
 }
 
 // The side of a Winograd kernel's output tile, or 0.

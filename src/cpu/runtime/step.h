@@ -19,6 +19,12 @@ class Step {
   virtual void run(std::span<std::byte* const> buffers, const Workspace& workspace) = 0;
 };
 
+// A product that can also make some lines of its result, counted through the batch, on the caller's thread.
+class LineStep : public Step {
+ public:
+  virtual void run_lines(std::span<std::byte* const> buffers, int64_t begin, int64_t end, float* scratch) = 0;
+};
+
 inline const InstructionSet& instructions_of([[maybe_unused]] Isa isa) {
 #ifdef __x86_64__
   if (isa != Isa::Baseline) return isa == Isa::Avx2 ? kAvx2 : kAvx512;
@@ -37,6 +43,15 @@ inline const IntegerInstructionSet& instructions_of(IntegerIsa isa) {
 #endif
     default: return kIntegerBaseline;
   }
+}
+
+// For products of BF16. Without instructions for them, it widens each value as it is read.
+inline const IntegerInstructionSet& bfloat16_instructions_of([[maybe_unused]] IntegerIsa isa) {
+#ifdef __x86_64__
+  if (multiplies_bfloat16(isa)) return isa == IntegerIsa::Amx ? kBFloat16Amx : kBFloat16Avx512;
+  if (isa != IntegerIsa::Baseline) return kBFloat16Avx2;
+#endif
+  return kBFloat16Baseline;
 }
 
 // What a device shares with its modules, sequences and steps.

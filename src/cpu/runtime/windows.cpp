@@ -15,7 +15,7 @@ constexpr int64_t kMostPieceChannels = 512;
 constexpr int64_t kTaskFloats = 8192;
 constexpr int64_t kPiecePixels = 7;  // A piece has a multiple of them, which is what the kernel's tiles like.
 
-class WindowStep final : public Step {
+class WindowStep final : public LineStep {
  public:
   WindowStep(Problem problem, const loop::Program& epilogue, Processor& processor)
       : problem_(std::move(problem)), term_(problem_.terms[0]), processor_(processor) {
@@ -40,10 +40,7 @@ class WindowStep final : public Step {
   }
 
   void run(std::span<std::byte* const> buffers, const Workspace& workspace) override {
-    if (epilogue_) epilogue_->bind(buffers);
-    result_ = reinterpret_cast<float*>(problem_.address(kResultOperand, buffers));
-    filter_ = epilogue_ ? problem_.floats(kFilterOperand, buffers) : nullptr;
-    image_ = problem_.floats(epilogue_ ? kFirstImageOperand : kPooledOperand, buffers);
+    bind(buffers);
     processor_.pool.parallel_for(tasks_, [this, &workspace](int64_t task, int thread) {
       const int64_t end = part_start(pieces_, tasks_, task + 1);
       for (int64_t piece = part_start(pieces_, tasks_, task); piece < end; ++piece) {
@@ -52,7 +49,21 @@ class WindowStep final : public Step {
     });
   }
 
+  void run_lines(std::span<std::byte* const> buffers, int64_t begin, int64_t end, float* scratch) override {
+    bind(buffers);
+    for (int64_t line = begin; line < end; ++line) {
+      for (int64_t x = 0; x < problem_.width; x += piece_pixels_) run_piece(line, x, scratch);
+    }
+  }
+
  private:
+  void bind(std::span<std::byte* const> buffers) {
+    if (epilogue_) epilogue_->bind(buffers);
+    result_ = reinterpret_cast<float*>(problem_.address(kResultOperand, buffers));
+    filter_ = epilogue_ ? problem_.floats(kFilterOperand, buffers) : nullptr;
+    image_ = problem_.floats(epilogue_ ? kFirstImageOperand : kPooledOperand, buffers);
+  }
+
   void run_piece(int64_t line, int64_t x, float* scratch) const {
     const Problem::Axis &down = term_.down, &across = term_.across;
     const Taps taps = taps_at(down, line % problem_.height);
@@ -104,7 +115,7 @@ bool suits_window_step(const Problem& problem) {
          across.stride <= 2 && (across.taps == 3 || across.taps == 5 || across.taps == 7);
 }
 
-std::unique_ptr<Step> window_step(Problem problem, const loop::Program& epilogue, Processor& processor) {
+std::unique_ptr<LineStep> window_step(Problem problem, const loop::Program& epilogue, Processor& processor) {
   return std::make_unique<WindowStep>(std::move(problem), epilogue, processor);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/isa.h"
 #include "cpu/runtime/attention.h"
 #include "cpu/runtime/instruction_set.h"
 #include "cpu/runtime/irregular.h"
@@ -19,6 +20,7 @@ using lower::Product;
 
 std::string tactic_name(Kernel kernel) {
   if (const int side = winograd_side(kernel)) return formatted("winograd {0}x{0}", side);
+  if (kernel == Kernel::BFloat16Direct) return "direct bf16";
   if (kernel == Kernel::SumPool) return "sum pool";
   const char* method = is_pool(kernel) ? "max pool" : (is_depthwise(kernel) ? "depthwise" : "direct");
   return formatted("{}{}", method, takes_integers(kernel) ? " int8" : "");
@@ -77,6 +79,7 @@ class KernelChooser {
       return has_lone_channels(product) ? Kernel::IntegerDepthwise : Kernel::IntegerDirect;
     }
     if (has_lone_channels(product)) return Kernel::Depthwise;
+    if (product.terms[0].image->type == DType::BFloat16 && has_bfloat16_products()) return Kernel::BFloat16Direct;
     if (!suits_winograd(product)) return Kernel::Direct;
     const graph::Value filter = product.terms[0].filter;
     const auto elements = static_cast<double>(element_count(filter->shape).value());
@@ -142,7 +145,7 @@ class CpuBackend final : public lower::Backend {
 
     for (const Product::Term& term : product.terms) {
       const lower::View image =
-          builder.rows(takes_integers(kernel) ? term.image : graph::cast(term.image, DType::Float32));
+          builder.rows(keeps_types(kernel) ? term.image : graph::cast(term.image, DType::Float32));
       sizes.terms.push_back(term_sizes(image, term.window, groups));
       call.operands.push_back(image.address());
     }
@@ -228,5 +231,7 @@ class CpuBackend final : public lower::Backend {
 }  // namespace
 
 std::unique_ptr<lower::Backend> make_backend() { return std::make_unique<CpuBackend>(); }
+
+bool has_bfloat16_products() { return multiplies_bfloat16(allowed_integer_isa()); }
 
 }  // namespace trivet::cpu

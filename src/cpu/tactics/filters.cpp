@@ -59,7 +59,7 @@ Value winograd_filter(Value filter, int side) {
 plan::BufferId pack_filter(Kernel kernel, const lower::Product& product, lower::StepBuilder& builder) {
   std::vector<Value> filters;
   for (const lower::Product::Term& term : product.terms) {
-    filters.push_back(takes_integers(kernel) ? term.filter : graph::cast(term.filter, DType::Float32));
+    filters.push_back(keeps_types(kernel) ? term.filter : graph::cast(term.filter, DType::Float32));
   }
   if (const int side = winograd_side(kernel)) return pack_panels(winograd_filter(filters[0], side), 1, builder);
 
@@ -75,7 +75,7 @@ plan::BufferId pack_filter(Kernel kernel, const lower::Product& product, lower::
     }
     filter = graph::reshape(filter, shape);
   }
-  return pack_panels(graph::concat(filters, 2), kernel == Kernel::IntegerDirect ? kQuad : 1, builder);
+  return pack_panels(graph::concat(filters, 2), depth_run(kernel), builder);
 }
 
 }  // namespace trivet::cpu

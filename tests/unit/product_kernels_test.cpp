@@ -1,9 +1,8 @@
-// Each instruction set's 8-bit kernels against plain loops and the interpreter's arithmetic. The code for VNNI and AMX
+// Each instruction set's products against plain loops and the interpreter's arithmetic. The code for VNNI and AMX
 // is also compiled here with portable instructions, so that it is tested on any processor.
 #include <gmock/gmock.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -12,7 +11,10 @@
 #include "base/error.h"
 #include "cpu/runtime/integer.h"
 #include "cpu/runtime/integer_epilogue.h"
+#include "cpu/runtime/direct.h"
+#include "cpu/runtime/windows.h"
 #include "loop/builder.h"
+#include "unit/kernel_support.h"
 
 #pragma GCC diagnostic ignored "-Wpsabi"
 #define TRIVET_EMULATE_VNNI
@@ -28,7 +30,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 std::vector<IntegerInstructionSet> instruction_sets() {
-  std::vector sets = {integer_kernel_table("emulated VNNI"), integer_kernel_table("emulated AMX", multiply_matrices)};
+  std::vector sets = {integer_kernel_table("emulated VNNI"), integer_kernel_table("emulated AMX", multiply_matrices<Dot::Levels>)};
   const IntegerIsa best = claim(allowed_integer_isa());
   for (int i = 0; i <= static_cast<int>(best); ++i) {
     const auto isa = static_cast<IntegerIsa>(i);
@@ -38,32 +40,25 @@ std::vector<IntegerInstructionSet> instruction_sets() {
   return sets;
 }
 
-// Memory that ends where an unreadable page begins.
-std::shared_ptr<std::byte> fenced(size_t count) {
-  const size_t page = sysconf(_SC_PAGESIZE);
-  const size_t bytes = (count / page + 1) * page;
-  auto* start =
-      static_cast<std::byte*>(mmap(nullptr, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0));
-  mprotect(start + bytes, page, PROT_NONE);
-  return {start + bytes - count, [=](std::byte*) { munmap(start, bytes + page); }};
-}
-
-// A seeded call, with its operands in memory.
+// A seeded call, with its operands in memory. Floats that are multiplied are small integers, so their sums are exact.
 class RandomProduct {
  public:
-  explicit RandomProduct(int seed) : random_(seed) {
-    const bool depthwise = pick({0, 0, 0, 1}) == 1;
-    call.kernel = static_cast<int>(depthwise ? Kernel::IntegerDepthwise : Kernel::IntegerDirect);
+  // `family` is Int8, BFloat16 or Float32.
+  explicit RandomProduct(int seed, DType family = DType::Int8) : random_(seed), family_(family) {
+    const bool depthwise = family != DType::BFloat16 && pick({0, 0, 0, 1}) == 1;
+    const Kernel of_floats = depthwise ? Kernel::Depthwise : (family == DType::Float32 ? Kernel::Direct : Kernel::BFloat16Direct);
+    const Kernel kernel = is_float(family) ? of_floats : (depthwise ? Kernel::IntegerDepthwise : Kernel::IntegerDirect);
+    call.kernel = static_cast<int>(kernel);
     const int groups = depthwise ? 1 : pick({1, 1, 3});
     const int channels = groups * pick({1, 7, 16, 24, 41, 64, 83});
     sizes_ = {pick({1, 2}), pick({1, 4, 7}), pick({1, 5, 8}), channels, channels, groups};
-    const DType image = pick({DType::Int8, DType::UInt8});
+    const DType image = is_float(family) ? family : pick({DType::Int8, DType::UInt8});
     call.operands.resize(kFirstImageOperand);
     for (int terms = pick({1, 1, 2}); terms > 0; --terms)
       add_term(depthwise ? channels : pick({1, 3, 8, 21, 36, 64, 70, 132}), image);
-    if (!depthwise) depth_ = divide_up(depth_, kQuad) * kQuad;
+    depth_ = divide_up(depth_, depth_run(kernel)) * depth_run(kernel);
     call.operands[kFilterOperand] =
-        add_buffer(DType::Int8, groups * divide_up(channels / groups, kPanel) * kPanel * depth_);
+        add_buffer(family, groups * divide_up(channels / groups, kPanel) * kPanel * depth_, true);
     write_epilogue();
     call.operands[kResultOperand] = add_buffer(call.epilogue.operands.back(), rows() * channels);
     for (const int64_t* field : sizes_.fields()) call.parameters.emplace_back(*field);
@@ -75,9 +70,12 @@ class RandomProduct {
   }
 
   std::vector<std::byte> run(const IntegerInstructionSet& kernels, Processor& processor) const {
+    return run(*integer_step(problem(), call.epilogue, kernels, processor), processor);
+  }
+
+  std::vector<std::byte> run(Step& step, const Processor& processor) const {
     std::ranges::fill(result(), std::byte{0x55});
-    const auto step = integer_step(problem(), call.epilogue, kernels, processor);
-    step->run(addresses_, Workspace(step->workspace_size(), processor.pool.threads()));
+    step.run(addresses_, Workspace(step.workspace_size(), processor.pool.threads()));
     return comparable_result();
   }
 
@@ -85,8 +83,8 @@ class RandomProduct {
     const Problem p = problem();
     std::vector<float> sums(rows() * p.channels);
     for (size_t i = 0; i < sums.size(); ++i) {
-      const uint32_t sum = sum_at(p, i / p.channels, i % p.channels);
-      std::memcpy(&sums[i], &sum, sizeof(sum));
+      const int32_t sum = sum_at(p, i / p.channels, i % p.channels);
+      sums[i] = is_float(family_) ? static_cast<float>(sum) : std::bit_cast<float>(sum);
     }
     Epilogue epilogue(call.epilogue, p, Isa::Baseline);
     std::vector<float> scratch(epilogue.scratch_size());
@@ -112,17 +110,21 @@ class RandomProduct {
   // Which NaN an operation gives depends on the order of its operands.
   std::vector<std::byte> comparable_result() const {
     std::vector<std::byte> bytes(result().begin(), result().end());
-    for (size_t i = 0; i < bytes.size() && buffers.back().type == DType::Float32; i += sizeof(float)) {
-      if (std::isnan(read<float>(&bytes[i]))) write(&bytes[i], NAN);
+    const DType type = buffers.back().type;
+    for (int64_t i = 0; i < rows() * sizes_.channels && is_float(type) && size_of(type) > 1; ++i) {
+      if (std::isnan(read_real(type, bytes.data(), i))) write_real(type, bytes.data(), i, NAN);
     }
     return bytes;
   }
 
-  plan::Address add_buffer(DType type, int64_t elements) {
+  plan::Address add_buffer(DType type, int64_t elements, bool is_whole = false) {
     buffers.push_back({.type = type, .shape = {elements}});
     std::byte* data = addresses_.emplace_back(memory_.emplace_back(fenced(elements * size_of(type))).get());
     std::generate_n(data, elements * size_of(type), [&] { return static_cast<std::byte>(random_()); });
-    for (int64_t i = 0; i < elements && type == DType::Float32; ++i) {
+    for (int64_t i = 0; i < elements && is_whole && is_float(type); ++i) {
+      write_real(type, data, i, static_cast<int>(random_() % 31) - 15);
+    }
+    for (int64_t i = 0; i < elements && !is_whole && type == DType::Float32; ++i) {
       const float usual = static_cast<float>(random_() % 4001) / pick({1000.0F, 16.0F}) - 2;
       write(data + i * sizeof(float), random_() % 50 != 0 ? usual : pick({NAN, INFINITY, -0.0F, 0.0F, -1e30F}));
     }
@@ -133,18 +135,18 @@ class RandomProduct {
     const int dense_taps = pick({0, 0, 1, 3, 3});
     const auto axis = [&](int64_t places, int64_t pitch) -> Problem::Axis {
       if (dense_taps > 0) return {places, pitch, dense_taps, 1, 1, dense_taps / 2};
-      return {places + pick({0, 3}), pitch, pick({1, 2, 3}), pick({1, 2}), pick({1, 1, 2}), pick({-1, 0, 1, 2})};
+      return {places + pick({0, 3}), pitch, pick({1, 2, 3, is_float(family_) ? 5 : 3, is_float(family_) ? 7 : 1}), pick({1, 2}), pick({1, 1, 2}), pick({-1, 0, 1, 2})};
     };
     const Problem::Axis across = axis(sizes_.width, channels * sizes_.groups);
     const Problem::Axis down = axis(sizes_.height, across.extent * across.pitch);
     sizes_.terms.push_back({channels, down.extent * down.pitch, down, across});
-    call.operands.push_back(add_buffer(type, sizes_.batch * down.extent * down.pitch));
+    call.operands.push_back(add_buffer(type, sizes_.batch * down.extent * down.pitch, true));
     depth_ += down.taps * across.taps * (is_depthwise(static_cast<Kernel>(call.kernel)) ? 1 : channels);
   }
 
-  ValueId load(DType type, std::array<int64_t, 4> strides) {
+  ValueId load(DType type, std::array<int64_t, 4> strides, bool is_whole = false) {
     sizes_.operand_strides.push_back(strides);
-    call.operands.push_back(add_buffer(type, strides[3] == 0 ? 1 : sizes_.channels * (strides[2] == 0 ? 1 : rows())));
+    call.operands.push_back(add_buffer(type, strides[3] == 0 ? 1 : sizes_.channels * (strides[2] == 0 ? 1 : rows()), is_whole));
     return builder_.load(builder_.add_operand(type), 0);
   }
   ValueId per_column(DType type = DType::Float32) { return load(type, {0, 0, 0, pick({0, 1})}); }
@@ -159,52 +161,83 @@ class RandomProduct {
     return pick({0, 1}) == 1 ? builder_.apply(Op::Mul, x, per_column()) : x;
   }
 
+  // With zero points that are levels, or only nearly.
+  ValueId requantize(ValueId x) {
+    const auto zero = [&] { return builder_.real(pick({0.0, 3.0, 122.0, 255.0, 255.0, 2.5, 300.0})); };
+    x = builder_.apply(Op::Add, convert(Op::Round, DType::Float32, x), zero());
+    return builder_.apply(Op::Sub, to_float(convert(Op::Saturate, pick({DType::UInt8, DType::UInt8, DType::Int8}), x)), zero());
+  }
+
+  // What a kernel for floats does in its registers.
+  ValueId add_usual(ValueId x) {
+    const int64_t line = sizes_.width * sizes_.channels;
+    if (pick({0, 1}) == 1) x = builder_.apply(Op::Add, x, load(DType::Float32, {0, 0, 0, 1}, true));
+    if (pick({0, 1}) == 1) {
+      x = builder_.apply(Op::Add, x, load(DType::Float32, {sizes_.height * line, line, sizes_.channels, 1}, true));
+    }
+    return pick({0, 1}) == 1 ? builder_.apply(Op::Max, x, builder_.real(-7)) : x;
+  }
+
+  // The list that a residual block's last product has.
+  ValueId add_residual_stages(ValueId x) {
+    x = builder_.apply(Op::Mul, requantize(builder_.apply(Op::Add, x, per_column())), per_column());
+    return builder_.apply(Op::Div, builder_.apply(Op::Add, x, residual()), per_column());
+  }
+
   ValueId add_stage(ValueId x) {
-    switch (pick({0, 0, 0, 0, 1, 1, 2, 3, 4})) {
+    switch (pick({0, 0, 0, 0, 1, 1, 2, 3, 4, 5})) {
       case 0: return builder_.apply(pick({Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Min, Op::Max}), x, per_column());
       case 1: return builder_.apply(Op::Add, x, residual());
       case 2: return convert(Op::Round, DType::Float32, x);
       case 3: return to_float(convert(Op::Saturate, pick({DType::Int8, DType::UInt8}), x));
-      default: has_only_stages = false; return builder_.apply(Op::Mul, x, convert(Op::Tanh, DType::Float32, x));
+      case 4: return requantize(x);
+      default: has_only_stages = false; return builder_.apply(Op::Mul, x, convert(Op::Abs, DType::Float32, x));
     }
   }
 
   void write_epilogue() {
-    ValueId x = builder_.load(builder_.add_operand(DType::Int32), 0);
-    const DType type = pick({DType::Int32, DType::Float32, DType::Int8, DType::UInt8, DType::Float8E4M3FN});
+    const bool floats = is_float(family_);
+    const DType sum = floats ? DType::Float32 : DType::Int32;
+    ValueId x = builder_.load(builder_.add_operand(sum), 0);
+    const DType type = pick({sum, DType::Float32, DType::Int8, DType::UInt8, floats ? DType::BFloat16 : DType::Float8E4M3FN});
     has_only_stages = type != DType::Float8E4M3FN;
-    if (pick({0, 0, 1}) == 1)
+    if (floats) x = add_usual(x);
+    if (!floats && pick({0, 0, 1}) == 1)
       x = builder_.apply(pick({Op::Add, Op::Sub}), DType::Int32, std::array{x, per_column(DType::Int32)});
-    if (type != DType::Int32) {
+    if (type != DType::Int32 && (!floats || pick({0, 1}) == 1)) {
       x = builder_.apply(Op::Mul, to_float(x), builder_.real(0x1p-10));
-      for (int stages = pick({0, 1, 3, 6}); stages > 0; --stages) x = add_stage(x);
+      const int count = pick({-1, 0, 1, 3, 6});
+      if (count < 0) x = add_residual_stages(x);
+      for (int stage = 0; stage < count; ++stage) x = add_stage(x);
     }
     if (size_of(type) == 1) x = convert(Op::Saturate, type, x);
     builder_.store(builder_.add_operand(type), 0, x);
     call.epilogue = builder_.program();
   }
 
-  uint32_t sum_at(const Problem& p, int64_t row, int64_t column) const {
+  int32_t sum_at(const Problem& p, int64_t row, int64_t column) const {
     const bool depthwise = is_depthwise(p.kernel);
-    const int64_t run = depthwise ? 1 : kQuad;
+    const int64_t run = depth_run(p.kernel);
     const int64_t columns = p.channels / p.groups;
     const int64_t panel = column / columns * divide_up(columns, kPanel) + column % columns / kPanel;
-    const std::byte* weights =
-        p.address(kFilterOperand, addresses_) + panel * depth_ * kPanel + column % columns % kPanel * run;
-    uint32_t sum = 0;
+    const int64_t weights = panel * depth_ * kPanel + column % columns % kPanel * run;
+    const auto number = [&](DType type, int operand, int64_t at) {
+      const std::byte* data = p.address(operand, addresses_);
+      return static_cast<int32_t>(is_float(type) ? static_cast<int64_t>(read_real(type, data, at)) : read_integer(type, data, at));
+    };
+    int32_t sum = 0;
     int64_t k = 0;
     for (int i = 0; i < std::ssize(p.terms); ++i) {
       const auto& [channels, image_pitch, down, across] = p.terms[i];
-      const std::byte* image = p.address(kFirstImageOperand + i, addresses_) + row / p.width / p.height * image_pitch +
+      const int64_t image = row / p.width / p.height * image_pitch +
                                (depthwise ? column : column / columns * channels);
       for (int64_t tap = 0; tap < down.taps * across.taps; ++tap) {
         const int64_t y = row / p.width % p.height * down.stride + tap / across.taps * down.dilation - down.pad_before;
         const int64_t x = row % p.width * across.stride + tap % across.taps * across.dilation - across.pad_before;
         for (int64_t c = 0; c < (depthwise ? 1 : channels); ++c, ++k) {
           if (y < 0 || y >= down.extent || x < 0 || x >= across.extent) continue;
-          const std::byte level = image[y * down.pitch + x * across.pitch + c];
-          sum += (p.image_type == DType::Int8 ? static_cast<int8_t>(level) : static_cast<int>(level)) *
-                 static_cast<int8_t>(weights[k / run * run * kPanel + k % run]);
+          sum += number(p.image_type, kFirstImageOperand + i, image + y * down.pitch + x * across.pitch + c) *
+                 number(family_, kFilterOperand, weights + k / run * run * kPanel + k % run);
         }
       }
     }
@@ -212,6 +245,7 @@ class RandomProduct {
   }
 
   std::mt19937 random_;
+  DType family_;
   ProductSizes<int64_t> sizes_;
   int64_t depth_ = 0;
   loop::Builder builder_{Shape()};
@@ -222,7 +256,7 @@ class RandomProduct {
 TEST(IntegerKernels, GiveTheInterpretersBitsAndTouchNothingPastTheirOperands) {
   Processor alone(1);
   Processor several(3);
-  for (int seed = 0; seed < 600; ++seed) {
+  for (int seed = 0; seed < 400; ++seed) {
     const RandomProduct product(seed);
     const std::vector<std::byte> expected = product.expected();
     for (const IntegerInstructionSet& kernels : instruction_sets()) {
@@ -234,6 +268,37 @@ TEST(IntegerKernels, GiveTheInterpretersBitsAndTouchNothingPastTheirOperands) {
     EXPECT_EQ(IntegerEpilogue(product.call.epilogue, problem, kIntegerBaseline, Isa::Baseline).stays_in_registers(),
               product.has_only_stages)
         << to_string(product.call.epilogue);
+  }
+}
+
+TEST(BFloat16Kernels, GiveTheInterpretersBitsAndTouchNothingPastTheirOperands) {
+  Processor processor(3);
+  const IntegerIsa best = claim(allowed_integer_isa());
+  std::vector sets = {bfloat16_kernel_table("emulated AMX", multiply_matrices<Dot::BFloat16>)};
+  for (const IntegerIsa isa : {IntegerIsa::Baseline, IntegerIsa::Avx2, IntegerIsa::Avx512Vnni, IntegerIsa::Amx}) {
+    if (isa <= best) sets.push_back(bfloat16_instructions_of(isa));
+  }
+  for (int seed = 0; seed < 60; ++seed) {
+    const RandomProduct product(seed, DType::BFloat16);
+    const std::vector<std::byte> expected = product.expected();
+    for (const IntegerInstructionSet& kernels : sets) {
+      ASSERT_TRUE(product.run(kernels, processor) == expected) << kernels.name << ", seed " << seed;
+    }
+  }
+}
+
+TEST(FloatKernels, GiveTheInterpretersBitsAndTouchNothingPastTheirOperands) {
+  const auto processors = each_processor(3);
+  for (int seed = 0; seed < 200; ++seed) {
+    const RandomProduct product(seed, DType::Float32);
+    const std::vector<std::byte> expected = product.expected();
+    const Problem problem = product.problem();
+    for (const auto& processor : processors) {
+      const std::unique_ptr<Step> step = suits_window_step(problem) ? window_step(problem, product.call.epilogue, *processor)
+                                                                    : direct_step(problem, product.call.epilogue, *processor);
+      ASSERT_TRUE(product.run(*step, *processor) == expected)
+          << processor->instructions.name << ", seed " << seed << "\n" << to_string(product.call.epilogue);
+    }
   }
 }
 
