@@ -221,7 +221,10 @@ class Model:
     @cached_property
     def _host_inputs(self) -> list[tuple[str, _native.TensorInfo, np.dtype[Any] | None]]:
         """Each one's type, if NumPy knows it without the help of another package."""
-        return [(name, info, np.dtype(info.dtype) if info.dtype in _NUMPY_TYPES else None) for name, info in self._inputs.items()]
+        return [
+            (name, info, np.dtype(info.dtype) if info.dtype in _NUMPY_TYPES else None)
+            for name, info in self._inputs.items()
+        ]
 
     @cached_property
     def _host_outputs(self) -> list[tuple[str, np.dtype[Any]]]:

@@ -108,9 +108,10 @@ void Steps::compute(Value value) {
   if (joins_.contains(value)) return add_join(value);
 
   const Layout layout = output != nullptr ? Layout::row_major(value->rank()) : layout_of(value);
-  const View view = output != nullptr               ? *output
-                    : joined_parts_.contains(value) ? allocate_image(value)
-                                                    : allocate(BufferKind::Activation, value, layout);
+  const auto part = joined_parts_.find(value);
+  const bool is_part = part != joined_parts_.end() && !reads(value, joined_part(part->second.first, 0).buffer);
+  const View view =
+      output != nullptr ? *output : (is_part ? allocate_image(value) : allocate(BufferKind::Activation, value, layout));
   const auto copy = narrow_copies_.find(value);
   const bool makes_copy = copy != narrow_copies_.end() && output == nullptr && !stored_.contains(copy->second) &&
                           (channels_last_.contains(value) || !channels_last_.contains(copy->second));
@@ -457,6 +458,17 @@ View Steps::joined_part(Value concat, size_t index) {
   return part;
 }
 
+// Whether the loop for a value whose ingredients are stored would load from the buffer.
+bool Steps::reads(Value value, plan::BufferId buffer) const {
+  bool is_read = false;
+  graph::in_dependency_order(std::span(&value, 1), [&](Value node) {
+    const auto found = stored_.find(node);
+    is_read = is_read || (found != stored_.end() && found->second.buffer == buffer);
+    return found != stored_.end() || node->constant ? std::vector<Value>() : node->inputs;
+  });
+  return is_read;
+}
+
 void Steps::add_join(Value concat) {
   for (size_t i = 0; i < concat->inputs.size(); ++i) {
     const Value part = concat->inputs[i];
@@ -465,7 +477,14 @@ void Steps::add_join(Value concat) {
     if (found != stored_.end() && found->second.buffer == to.buffer && found->second.offset == to.offset) continue;
     if (!part->constant) store_ingredients(part);
     next_step_ = step_for(std::span(&concat, 1));
-    add_loop(part, layout_of(concat).order, to);
+    const Layout layout = layout_of(concat);
+    // No loop may load from the buffer that it stores to.
+    if (reads(part, to.buffer)) {
+      const View copy = allocate(BufferKind::Activation, part, layout);
+      add_loop(part, layout.order, copy);
+      place(part, copy);
+    }
+    add_loop(part, layout.order, to);
   }
   place(concat, joins_.at(concat).value());
 }

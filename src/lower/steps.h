@@ -85,6 +85,7 @@ class Steps final : public StepBuilder {
   void find_joins();
   View allocate_image(graph::Value value);
   View joined_part(graph::Value concat, size_t index);
+  bool reads(graph::Value value, plan::BufferId buffer) const;
   void add_join(graph::Value concat);
   bool is_tuned_pool(graph::Value value) const;
   void add_pool(graph::Value value);

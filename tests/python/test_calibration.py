@@ -349,7 +349,8 @@ def test_a_quantised_model_is_not_calibrated(device, caplog):
 
 
 @pytest.mark.parametrize("precision", ["fp8", "bf16", ["fp8", "fp16"]])
-def test_a_cpu_warns_once_of_a_precision_that_it_lacks(precision, caplog):
+def test_a_cpu_warns_once_of_a_precision_that_it_lacks(precision, caplog, monkeypatch):
+    monkeypatch.setenv("TRIVET_CPU_ISA", "avx512")
     engine = build(cnn(), precision=precision)
     assert relative_error(engine.run(UNSEEN)["y"], onnxruntime_outputs(cnn(), UNSEEN)["y"]) < 1e-5
     assert ["computes in FP32" in message for message in warnings(caplog)] == [True]

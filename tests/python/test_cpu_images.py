@@ -25,7 +25,10 @@ def tactics_of(engine):
     ("node", "tactic"),
     [
         ("MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>", "max pool"),
-        ("MaxPool<kernel_shape = [2, 3], strides = [3, 2], dilations = [2, 3], pads = [1, 2, 0, 1], ceil_mode = 1>", "max pool"),
+        (
+            "MaxPool<kernel_shape = [2, 3], strides = [3, 2], dilations = [2, 3], pads = [1, 2, 0, 1], ceil_mode = 1>",
+            "max pool",
+        ),
         ("MaxPool<kernel_shape = [13, 13], pads = [6, 6, 6, 6]>", "max pool"),
         ("AveragePool<kernel_shape = [3, 2], strides = [1, 2], pads = [2, 1, 1, 0]>", "sum pool"),
     ],
@@ -42,7 +45,9 @@ def test_a_nan_is_the_largest_in_its_window():
     x = normal(1, 16, 4, 4)
     x[0, range(4), [0, 0, 1, 1], [0, 1, 0, 1]] = np.nan
     model = parse("(float[1, 16, 4, 4] x) => (y) { y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) }")
-    np.testing.assert_array_equal(compile_exact(model, "cpu").run({"x": x})["y"], x.reshape(1, 16, 2, 2, 2, 2).max((3, 5)))
+    np.testing.assert_array_equal(
+        compile_exact(model, "cpu").run({"x": x})["y"], x.reshape(1, 16, 2, 2, 2, 2).max((3, 5))
+    )
 
 
 CENTRES = {
@@ -84,8 +89,8 @@ JOINS = {
     "two products": ("j = Concat<axis = 1>(a, b)", 0),
     "a pool of a part": ("p = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(a) j = Concat<axis = 1>(a, p)", 0),
     "nested": ("i = Concat<axis = 1>(a, b) c = Conv(i, w) j = Concat<axis = 1>(c, i)", 0),
-    "one part twice": ("j = Concat<axis = 1>(a, a)", 1),
-    "a function of a part": ("n = Neg(a) j = Concat<axis = 1>(n, a, b)", 1),
+    "one part twice": ("j = Concat<axis = 1>(a, a)", 2),
+    "a function of a part": ("n = Neg(a) j = Concat<axis = 1>(n, a, b)", 2),
     "the input": ("j = Concat<axis = 1>(b, x)", 1),
     "a part of two": ("i = Concat<axis = 1>(a, b) c = Conv(i, w) j = Concat<axis = 1>(c, b)", 1),
     "along the lines": ("j = Concat<axis = 2>(a, a)", None),

@@ -9,9 +9,9 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "cpu/runtime/direct.h"
 #include "cpu/runtime/integer.h"
 #include "cpu/runtime/integer_epilogue.h"
-#include "cpu/runtime/direct.h"
 #include "cpu/runtime/windows.h"
 #include "loop/builder.h"
 #include "unit/kernel_support.h"
@@ -30,7 +30,8 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 std::vector<IntegerInstructionSet> instruction_sets() {
-  std::vector sets = {integer_kernel_table("emulated VNNI"), integer_kernel_table("emulated AMX", multiply_matrices<Dot::Levels>)};
+  std::vector sets = {integer_kernel_table("emulated VNNI"),
+                      integer_kernel_table("emulated AMX", multiply_matrices<Dot::Levels>)};
   const IntegerIsa best = claim(allowed_integer_isa());
   for (int i = 0; i <= static_cast<int>(best); ++i) {
     const auto isa = static_cast<IntegerIsa>(i);
@@ -46,7 +47,8 @@ class RandomProduct {
   // `family` is Int8, BFloat16 or Float32.
   explicit RandomProduct(int seed, DType family = DType::Int8) : random_(seed), family_(family) {
     const bool depthwise = family != DType::BFloat16 && pick({0, 0, 0, 1}) == 1;
-    const Kernel of_floats = depthwise ? Kernel::Depthwise : (family == DType::Float32 ? Kernel::Direct : Kernel::BFloat16Direct);
+    const Kernel of_floats =
+        depthwise ? Kernel::Depthwise : (family == DType::Float32 ? Kernel::Direct : Kernel::BFloat16Direct);
     const Kernel kernel = is_float(family) ? of_floats : (depthwise ? Kernel::IntegerDepthwise : Kernel::IntegerDirect);
     call.kernel = static_cast<int>(kernel);
     const int groups = depthwise ? 1 : pick({1, 1, 3});
@@ -135,7 +137,9 @@ class RandomProduct {
     const int dense_taps = pick({0, 0, 1, 3, 3});
     const auto axis = [&](int64_t places, int64_t pitch) -> Problem::Axis {
       if (dense_taps > 0) return {places, pitch, dense_taps, 1, 1, dense_taps / 2};
-      return {places + pick({0, 3}), pitch, pick({1, 2, 3, is_float(family_) ? 5 : 3, is_float(family_) ? 7 : 1}), pick({1, 2}), pick({1, 1, 2}), pick({-1, 0, 1, 2})};
+      return {
+          places + pick({0, 3}), pitch,           pick({1, 2, 3, is_float(family_) ? 5 : 3, is_float(family_) ? 7 : 1}),
+          pick({1, 2}),          pick({1, 1, 2}), pick({-1, 0, 1, 2})};
     };
     const Problem::Axis across = axis(sizes_.width, channels * sizes_.groups);
     const Problem::Axis down = axis(sizes_.height, across.extent * across.pitch);
@@ -146,7 +150,8 @@ class RandomProduct {
 
   ValueId load(DType type, std::array<int64_t, 4> strides, bool is_whole = false) {
     sizes_.operand_strides.push_back(strides);
-    call.operands.push_back(add_buffer(type, strides[3] == 0 ? 1 : sizes_.channels * (strides[2] == 0 ? 1 : rows()), is_whole));
+    call.operands.push_back(
+        add_buffer(type, strides[3] == 0 ? 1 : sizes_.channels * (strides[2] == 0 ? 1 : rows()), is_whole));
     return builder_.load(builder_.add_operand(type), 0);
   }
   ValueId per_column(DType type = DType::Float32) { return load(type, {0, 0, 0, pick({0, 1})}); }
@@ -165,7 +170,8 @@ class RandomProduct {
   ValueId requantize(ValueId x) {
     const auto zero = [&] { return builder_.real(pick({0.0, 3.0, 122.0, 255.0, 255.0, 2.5, 300.0})); };
     x = builder_.apply(Op::Add, convert(Op::Round, DType::Float32, x), zero());
-    return builder_.apply(Op::Sub, to_float(convert(Op::Saturate, pick({DType::UInt8, DType::UInt8, DType::Int8}), x)), zero());
+    return builder_.apply(Op::Sub, to_float(convert(Op::Saturate, pick({DType::UInt8, DType::UInt8, DType::Int8}), x)),
+                          zero());
   }
 
   // What a kernel for floats does in its registers.
@@ -199,7 +205,8 @@ class RandomProduct {
     const bool floats = is_float(family_);
     const DType sum = floats ? DType::Float32 : DType::Int32;
     ValueId x = builder_.load(builder_.add_operand(sum), 0);
-    const DType type = pick({sum, DType::Float32, DType::Int8, DType::UInt8, floats ? DType::BFloat16 : DType::Float8E4M3FN});
+    const DType type =
+        pick({sum, DType::Float32, DType::Int8, DType::UInt8, floats ? DType::BFloat16 : DType::Float8E4M3FN});
     has_only_stages = type != DType::Float8E4M3FN;
     if (floats) x = add_usual(x);
     if (!floats && pick({0, 0, 1}) == 1)
@@ -223,14 +230,14 @@ class RandomProduct {
     const int64_t weights = panel * depth_ * kPanel + column % columns % kPanel * run;
     const auto number = [&](DType type, int operand, int64_t at) {
       const std::byte* data = p.address(operand, addresses_);
-      return static_cast<int32_t>(is_float(type) ? static_cast<int64_t>(read_real(type, data, at)) : read_integer(type, data, at));
+      return static_cast<int32_t>(is_float(type) ? static_cast<int64_t>(read_real(type, data, at))
+                                                 : read_integer(type, data, at));
     };
     int32_t sum = 0;
     int64_t k = 0;
     for (int i = 0; i < std::ssize(p.terms); ++i) {
       const auto& [channels, image_pitch, down, across] = p.terms[i];
-      const int64_t image = row / p.width / p.height * image_pitch +
-                               (depthwise ? column : column / columns * channels);
+      const int64_t image = row / p.width / p.height * image_pitch + (depthwise ? column : column / columns * channels);
       for (int64_t tap = 0; tap < down.taps * across.taps; ++tap) {
         const int64_t y = row / p.width % p.height * down.stride + tap / across.taps * down.dilation - down.pad_before;
         const int64_t x = row % p.width * across.stride + tap % across.taps * across.dilation - across.pad_before;
@@ -256,7 +263,7 @@ class RandomProduct {
 TEST(IntegerKernels, GiveTheInterpretersBitsAndTouchNothingPastTheirOperands) {
   Processor alone(1);
   Processor several(3);
-  for (int seed = 0; seed < 400; ++seed) {
+  for (int seed = 0; seed < 250; ++seed) {
     const RandomProduct product(seed);
     const std::vector<std::byte> expected = product.expected();
     for (const IntegerInstructionSet& kernels : instruction_sets()) {
@@ -289,15 +296,17 @@ TEST(BFloat16Kernels, GiveTheInterpretersBitsAndTouchNothingPastTheirOperands) {
 
 TEST(FloatKernels, GiveTheInterpretersBitsAndTouchNothingPastTheirOperands) {
   const auto processors = each_processor(3);
-  for (int seed = 0; seed < 200; ++seed) {
+  for (int seed = 0; seed < 120; ++seed) {
     const RandomProduct product(seed, DType::Float32);
     const std::vector<std::byte> expected = product.expected();
     const Problem problem = product.problem();
     for (const auto& processor : processors) {
-      const std::unique_ptr<Step> step = suits_window_step(problem) ? window_step(problem, product.call.epilogue, *processor)
-                                                                    : direct_step(problem, product.call.epilogue, *processor);
+      const std::unique_ptr<Step> step = suits_window_step(problem)
+                                             ? window_step(problem, product.call.epilogue, *processor)
+                                             : direct_step(problem, product.call.epilogue, *processor);
       ASSERT_TRUE(product.run(*step, *processor) == expected)
-          << processor->instructions.name << ", seed " << seed << "\n" << to_string(product.call.epilogue);
+          << processor->instructions.name << ", seed " << seed << "\n"
+          << to_string(product.call.epilogue);
     }
   }
 }

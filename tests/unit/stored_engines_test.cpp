@@ -66,6 +66,7 @@ class Census {
   void add(const LoopCall& call) { add(call.program); }
   void add(const CpuCall& call) { note("kernel", call.kernel); }
   void add(const PluginCall& /*call*/) {}
+  void add(const CublasCall& /*call*/) {}
 
   void add(const CudaCall& call) {
     add(call.blocks);
@@ -91,7 +92,7 @@ TEST(StoredEngines, UseAllThatTheFormatHas) {
   };
   expect_all("buffer", 0, BufferKind::State);
   expect_all("command", 0, std::variant_size_v<Command> - 1);
-  expect_all("action", 0, std::variant_size_v<Action> - 2);  // A plugin's call runs only with its library.
+  expect_all("action", 0, std::variant_size_v<Action> - 3);  // The last two run only with their libraries.
   expect_all("argument", 0, std::variant_size_v<CudaArgument> - 1);
   expect_all("op", 0, loop::kLastOp);
   expect_all("atom", 0, Atom::Kind::Max);

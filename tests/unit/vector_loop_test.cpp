@@ -19,14 +19,17 @@ using loop::ValueId;
 // A program over [2, rows, columns] with its operands, of which the last is its result.
 class Case {
  public:
-  Case(int64_t rows, int64_t columns, int seed) : builder(Shape{2, rows, columns}), rows_(rows), columns_(columns), random_(seed) {}
+  Case(int64_t rows, int64_t columns, int seed)
+      : builder(Shape{2, rows, columns}), rows_(rows), columns_(columns), random_(seed) {}
 
   template <class T>
   T pick(std::initializer_list<T> choices) {
     return choices.begin()[random_() % choices.size()];
   }
 
-  Dim position(int64_t pitch) const { return (builder.point()[0] * rows_ + builder.point()[1]) * pitch + builder.point()[2]; }
+  Dim position(int64_t pitch) const {
+    return (builder.point()[0] * rows_ + builder.point()[1]) * pitch + builder.point()[2];
+  }
 
   int add_operand(DType type, int64_t count, const std::function<float(int64_t)>& element) {
     call_.operands.push_back(static_cast<int>(addresses_.size()));
@@ -37,10 +40,12 @@ class Case {
 
   // Quarters, whose sums are exact in any order.
   ValueId load(const Dim& index, bool has_specials) {
-    const DType type = pick({DType::Float32, DType::Float32, DType::Float32, DType::BFloat16, DType::Int8, DType::UInt8});
+    const DType type =
+        pick({DType::Float32, DType::Float32, DType::Float32, DType::BFloat16, DType::Int8, DType::UInt8});
     const int operand = add_operand(type, index.range().max + 1, [&](int64_t) {
       if (!is_float(type)) return static_cast<float>(random_() % 9);
-      return has_specials && random_() % 40 == 0 ? pick({NAN, INFINITY, -INFINITY}) : static_cast<float>(random_() % 33) / 4 - 4;
+      return has_specials && random_() % 40 == 0 ? pick({NAN, INFINITY, -INFINITY})
+                                                 : static_cast<float>(random_() % 33) / 4 - 4;
     });
     return builder.apply(Op::Cast, DType::Float32, std::array{builder.load(operand, index)});
   }
@@ -91,26 +96,31 @@ void write_random_program(Case& c, int64_t columns) {
   const auto leaf = [&] {
     const int64_t turns = c.pick({5, 70, 4200}) / (columns > 20 ? 30 : 1) + 4;
     const auto terms = [&](std::span<const Dim> turn) {
-      const ValueId x = c.load(c.pick({0, 1}) == 0 ? b.point()[2] * turns + turn[0] : turn[0] * columns + b.point()[2], turns < 9);
+      const ValueId x =
+          c.load(c.pick({0, 1}) == 0 ? b.point()[2] * turns + turn[0] : turn[0] * columns + b.point()[2], turns < 9);
       return c.pick({0, 1}) == 0 ? x : b.apply(Op::Mul, x, x);
     };
     if (c.pick({0, 0, 0, 0, 0, 0, 1}) == 1) return b.reduce(c.pick({Op::Add, Op::Min, Op::Max}), Shape{turns}, terms);
     return c.load(c.pick({c.position(columns), c.position(columns + 3), b.point()[2], b.point()[1], Dim(0)}), true);
   };
   std::vector<ValueId> values = {leaf(), b.real(c.pick({0.0, 1.0, -2.5}))};
-  const auto any = [&] { return c.pick({0, 0, 1}) == 1 ? leaf() : values[c.pick({0, 1, 2, 3, 4, 5, 6}) % values.size()]; };
+  const auto any = [&] {
+    return c.pick({0, 0, 1}) == 1 ? leaf() : values[c.pick({0, 1, 2, 3, 4, 5, 6}) % values.size()];
+  };
   for (int count = c.pick({1, 3, 8}); count > 0; --count) {
     const ValueId x = c.pick({0, 1}) == 0 ? values.back() : any(), y = any();
     const int kind = c.pick({0, 0, 0, 0, 1, 2, 3});
     if (kind == 0) values.push_back(b.apply(c.pick({Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Min, Op::Max}), x, y));
-    if (kind == 1) values.push_back(b.apply(c.pick({Op::Neg, Op::Abs, Op::Sqrt, Op::Round}), DType::Float32, std::array{x}));
+    if (kind == 1)
+      values.push_back(b.apply(c.pick({Op::Neg, Op::Abs, Op::Sqrt, Op::Round}), DType::Float32, std::array{x}));
     if (kind == 2) values.push_back(b.apply(Op::Cast, DType::BFloat16, std::array{x}));
     if (kind != 3) continue;
     // A leaky ReLU, or nearly one.
     const ValueId test = b.apply(Op::Less, DType::Bool, std::array{c.pick({x, x, y}), b.real(c.pick({0.0, 0.0, 1.0}))});
     values.push_back(b.apply(Op::Select, DType::Float32, std::array{test, b.apply(Op::Mul, x, y), c.pick({x, x, y})}));
   }
-  c.store(b.apply(Op::Sub, values.back(), any()), c.pick({DType::Float32, DType::Float32, DType::BFloat16, DType::Int8, DType::UInt8}));
+  c.store(b.apply(Op::Sub, values.back(), any()),
+          c.pick({DType::Float32, DType::Float32, DType::BFloat16, DType::Int8, DType::UInt8}));
 }
 
 TEST(VectorLoop, GivesTheInterpretersValuesAndTouchesNothingPastItsOperands) {
@@ -125,7 +135,8 @@ TEST(VectorLoop, GivesTheInterpretersValuesAndTouchesNothingPastItsOperands) {
     for (const auto& processor : processors) {
       const std::vector<double> got = c.run(*processor);
       taken += !got.empty() && processor == processors[0] ? 1 : 0;
-      ASSERT_TRUE(got.empty() || got == expected) << processor->instructions.name << ", seed " << seed << "\n" << to_string(c.builder.program());
+      ASSERT_TRUE(got.empty() || got == expected) << processor->instructions.name << ", seed " << seed << "\n"
+                                                  << to_string(c.builder.program());
     }
   }
   EXPECT_GT(taken, kCases / 2);
@@ -143,30 +154,41 @@ TEST(VectorLoop, ItsFunctionsAreWithinAFewUnitsOfTheLastPlace) {
   } functions[] = {
       {"exp", [&](auto& b, ValueId x) { return of(b, Op::Exp, x); }, [](double x) { return std::exp(x); }},
       {"erf", [&](auto& b, ValueId x) { return of(b, Op::Erf, x); }, [](double x) { return std::erf(x); }},
-      {"erf of a third", [&](auto& b, ValueId x) { return of(b, Op::Erf, b.apply(Op::Div, x, b.real(3))); }, [](double x) { return std::erf(x / 3); }},
+      {"erf of a third", [&](auto& b, ValueId x) { return of(b, Op::Erf, b.apply(Op::Div, x, b.real(3))); },
+       [](double x) { return std::erf(x / 3); }},
       {"tanh", [&](auto& b, ValueId x) { return of(b, Op::Tanh, x); }, [](double x) { return std::tanh(x); }},
-      {"sigmoid", [&](auto& b, ValueId x) { return logistic(b, x, 1, 1); }, [](double x) { return 1 / (std::exp(-x) + 1); }},
-      {"twice that", [&](auto& b, ValueId x) { return logistic(b, x, 2, 1); }, [](double x) { return 2 / (std::exp(-x) + 1); }},
-      {"nearly that", [&](auto& b, ValueId x) { return logistic(b, x, 1, 2); }, [](double x) { return 1 / (std::exp(-x) + 2); }},
-      {"swish", [&](auto& b, ValueId x) { return b.apply(Op::Mul, logistic(b, x, 1, 1), x); }, [](double x) { return x / (std::exp(-x) + 1); }},
+      {"sigmoid", [&](auto& b, ValueId x) { return logistic(b, x, 1, 1); },
+       [](double x) { return 1 / (std::exp(-x) + 1); }},
+      {"twice that", [&](auto& b, ValueId x) { return logistic(b, x, 2, 1); },
+       [](double x) { return 2 / (std::exp(-x) + 1); }},
+      {"nearly that", [&](auto& b, ValueId x) { return logistic(b, x, 1, 2); },
+       [](double x) { return 1 / (std::exp(-x) + 2); }},
+      {"swish", [&](auto& b, ValueId x) { return b.apply(Op::Mul, logistic(b, x, 1, 1), x); },
+       [](double x) { return x / (std::exp(-x) + 1); }},
   };
   constexpr int kCount = 4000;
   const auto argument = [](int64_t i) {
     constexpr std::array kSpecials = {0.0F, NAN, INFINITY, 1e30F, 88.7F, 1e-30F};
     const int64_t step = i / 2;
-    const float size = step < std::ssize(kSpecials) ? kSpecials[step] : 120 * std::pow(0.997F, static_cast<float>(step));
+    const float size =
+        step < std::ssize(kSpecials) ? kSpecials[step] : 120 * std::pow(0.997F, static_cast<float>(step));
     return i % 2 == 0 ? size : -size;
   };
   for (const auto& processor : each_processor(1)) {
     for (const auto& function : functions) {
       Case c(1, kCount, 0);
-      c.store(function.write(c.builder, c.builder.load(c.add_operand(DType::Float32, 2 * kCount, argument), c.position(kCount))), DType::Float32);
+      c.store(function.write(c.builder,
+                             c.builder.load(c.add_operand(DType::Float32, 2 * kCount, argument), c.position(kCount))),
+              DType::Float32);
       const std::vector<double> got = c.run(*processor);
       ASSERT_EQ(got.size(), 2 * kCount) << function.name;
       for (int i = 0; i < 2 * kCount; ++i) {
         const auto exact = static_cast<float>(function.exact(argument(i)));
-        const bool is_right = std::isnan(exact) ? got[i] == 1e300 : got[i] == exact || std::abs(got[i] - exact) <= 4.5e-7 * std::abs(exact) + 1e-36;
-        ASSERT_TRUE(is_right) << processor->instructions.name << ": " << function.name << " of " << argument(i) << " is " << exact << ", not " << got[i];
+        const bool is_right = std::isnan(exact)
+                                  ? got[i] == 1e300
+                                  : got[i] == exact || std::abs(got[i] - exact) <= 4.5e-7 * std::abs(exact) + 1e-36;
+        ASSERT_TRUE(is_right) << processor->instructions.name << ": " << function.name << " of " << argument(i)
+                              << " is " << exact << ", not " << got[i];
       }
     }
   }

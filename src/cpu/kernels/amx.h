@@ -1,5 +1,5 @@
-// Products of bytes or of BF16 on Intel's matrix registers, each of which holds 16 rows of 64 bytes. A panel of the filter is
-// already such a matrix for every 64 steps of its depth.
+// Products of bytes or of BF16 on Intel's matrix registers, each of which holds 16 rows of 64 bytes. A panel of the
+// filter is already such a matrix for every 64 steps of its depth.
 #pragma once
 
 #include "cpu/kernels/integer_tiles.h"
@@ -147,15 +147,15 @@ void multiply_matrices(const DenseStrip& strip) {
   const int64_t done = steps * kMatrixDepth;
   if (done == strip.depth) return;
   run_dense_tiles<kDot>({.rows = strip.rows + done,
-                   .pitch = strip.pitch,
-                   .weights = strip.weights + done * kPanel,
-                   .panel_pitch = panel_pitch,
-                   .steps = (strip.depth - done) / kQuad,
-                   .initial = strip.sums,
-                   .initial_pitch = kStripColumns,
-                   .sums = strip.sums,
-                   .ahead = reinterpret_cast<uintptr_t>(strip.weights)},
-                  strip.height, strip.columns, 1);
+                         .pitch = strip.pitch,
+                         .weights = strip.weights + done * kPanel,
+                         .panel_pitch = panel_pitch,
+                         .steps = (strip.depth - done) / kQuad,
+                         .initial = strip.sums,
+                         .initial_pitch = kStripColumns,
+                         .sums = strip.sums,
+                         .ahead = reinterpret_cast<uintptr_t>(strip.weights)},
+                        strip.height, strip.columns, 1);
 }
 
 }  // namespace

@@ -9,7 +9,8 @@ namespace {
 
 // Evaluate it at compile time: the processor may lack the instructions that this file is compiled for.
 constexpr IntegerInstructionSet integer_kernel_table(
-    const char* name, void (*multiply)(const DenseStrip&) = kMultipliesBytes ? multiply_bytes<Dot::Levels> : multiply_pairs) {
+    const char* name,
+    void (*multiply)(const DenseStrip&) = kMultipliesBytes ? multiply_bytes<Dot::Levels> : multiply_pairs) {
   return {.name = name,
           .level_bytes = kMultipliesBytes ? 1 : 2,
           .pack = {pack<false>, pack<true>},

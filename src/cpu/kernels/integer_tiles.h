@@ -50,7 +50,8 @@ void pack(const Runs& given) {
   Runs runs = given;
   const int64_t last = runs.length - kPiece;
   for (; runs.count > 0; --runs.count, runs.to += runs.to_pitch, runs.from += runs.from_pitch) {
-    for (int64_t i = 0; i < last; i += kPiece) pack_levels<kSigned, kWidens, kPiece>(runs.to + i * kLevelBytes, runs.from + i);
+    for (int64_t i = 0; i < last; i += kPiece)
+      pack_levels<kSigned, kWidens, kPiece>(runs.to + i * kLevelBytes, runs.from + i);
     pack_levels<kSigned, kWidens, kPiece>(runs.to + last * kLevelBytes, runs.from + last);
   }
 }
@@ -111,9 +112,9 @@ TRIVET_INLINE void run_dense_tile(const IntegerTile& tile, int64_t rows, int64_t
   if constexpr (kVectors > 1) {
     if (columns <= (kVectors - 1) * kLanes) return run_dense_tile<kDot, kVectors - 1>(tile, rows, columns);
   }
-  static constexpr void (*kByRows[kTileRows])(const IntegerTile&) = {dense_tile<kDot, 1, kVectors>, dense_tile<kDot, 2, kVectors>,
-                                                                     dense_tile<kDot, 3, kVectors>, dense_tile<kDot, 4, kVectors>,
-                                                                     dense_tile<kDot, 5, kVectors>, dense_tile<kDot, 6, kVectors>};
+  static constexpr void (*kByRows[kTileRows])(const IntegerTile&) = {
+      dense_tile<kDot, 1, kVectors>, dense_tile<kDot, 2, kVectors>, dense_tile<kDot, 3, kVectors>,
+      dense_tile<kDot, 4, kVectors>, dense_tile<kDot, 5, kVectors>, dense_tile<kDot, 6, kVectors>};
   kByRows[rows - 1](tile);
 }
 
@@ -154,18 +155,18 @@ void multiply_bytes(const DenseStrip& strip) {
   for (int column = 0; column < strip.columns; column += kTileColumns) {
     const int64_t columns = least(kTileColumns, strip.columns - column);
     const int64_t bytes = (columns + kPanel - 1) / kPanel * panel_pitch;
-    const std::byte* weights = strip.weights + column * strip.depth;
+    const std::byte* weights = strip.weights + column / kPanel * panel_pitch + column % kPanel * kStepBytes;
     int32_t start[kTileColumns];
     if (strip.zero_row) find_start(strip, column, start);
     run_dense_tiles<kDot>({.rows = strip.rows,
-                     .pitch = strip.pitch,
-                     .weights = weights,
-                     .panel_pitch = panel_pitch,
-                     .steps = strip.depth / kQuad,
-                     .initial = strip.zero_row ? start : nullptr,
-                     .sums = strip.sums + column,
-                     .ahead = reinterpret_cast<uintptr_t>(weights) + bytes},
-                    strip.height, columns, bytes);
+                           .pitch = strip.pitch,
+                           .weights = weights,
+                           .panel_pitch = panel_pitch,
+                           .steps = strip.depth / kQuad,
+                           .initial = strip.zero_row ? start : nullptr,
+                           .sums = strip.sums + column,
+                           .ahead = reinterpret_cast<uintptr_t>(weights) + bytes},
+                          strip.height, columns, bytes);
   }
 }
 

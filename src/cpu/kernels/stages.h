@@ -100,7 +100,8 @@ class StageTile {
       case Kind::Requantize: {
         constexpr float kRounder = 0x1.8p23F;  // Its last place is worth 1.
         const Vector low = splat(-stage.zero), high = splat(255 - stage.zero), back = kRounder + low;
-        return binary(stage, [&](Vector x, Vector y) { return plus(within(x, low, high), splat(kRounder)) - (back + y); });
+        return binary(stage,
+                      [&](Vector x, Vector y) { return plus(within(x, low, high), splat(kRounder)) - (back + y); });
       }
     }
     __builtin_unreachable();
@@ -113,7 +114,8 @@ class StageTile {
     TRIVET_UNROLL for (int row = 0; row < kRows; ++row) {
       if (row >= rows_) return;
       Words levels[kVectors];
-      TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) levels[v] = kVectors == 4 ? nearly_saturated<kSigned>(values_[row][v]) : saturated<kSigned>(values_[row][v]);
+      TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) levels[v] =
+          kVectors == 4 ? nearly_saturated<kSigned>(values_[row][v]) : saturated<kSigned>(values_[row][v]);
       if constexpr (kVectors == 4) {
         store_levels<kSigned>(first + row * pitch, levels);
       } else {
@@ -154,7 +156,9 @@ __attribute__((flatten, noinline)) int finish_columns(const Finish& finish, int 
 template <Stage::Kind... kKinds>
 __attribute__((flatten, noinline)) int finish_if_listed(const Finish& given) {
   const Stage* stage = given.stages;
-  if (given.stages_end - stage != sizeof...(kKinds) || given.element == Element::Word || ((stage++->kind != kKinds) || ...)) return 0;
+  if (given.stages_end - stage != sizeof...(kKinds) || given.element == Element::Word ||
+      ((stage++->kind != kKinds) || ...))
+    return 0;
   // Copies, which no store can alias
   Stage stages[sizeof...(kKinds)];
   TRIVET_UNROLL for (size_t i = 0; i < sizeof...(kKinds); ++i) stages[i] = given.stages[i];

@@ -25,7 +25,7 @@ constexpr InstructionSet kernel_table(const char* name) {
       .lanes = kLanes,
       .tile_vectors = kTileVectors,
       .shallow = {shallow_strip<kShallowRows, 1>, shallow_strip<kTileRows, 2>},
-.winograd2 = {transform_input<2>, transform_output<2>},
+      .winograd2 = {transform_input<2>, transform_output<2>},
       .winograd4 = {transform_input<4>, transform_output<4>},
       .weigh_scores = weigh_scores,
       .depthwise_lines = {{depthwise_line<3, 1>, depthwise_line<3, 2>},

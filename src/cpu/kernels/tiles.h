@@ -97,7 +97,8 @@ __attribute__((flatten)) void shallow_strip(const Tile& given, int64_t height) {
   const Output& output = tile.output;
   const auto lanes = [&](int v) { return v + 1 < kVectors ? kLanes : tile.columns - v * kLanes; };
   Vector bias[kVectors];
-  TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) bias[v] = output.bias ? load(output.bias + v * kLanes, lanes(v)) : Vector{};
+  TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) bias[v] =
+      output.bias ? load(output.bias + v * kLanes, lanes(v)) : Vector{};
   Vector sums[kRows][kVectors];
   const auto each = [&](auto visit) __attribute__((always_inline)) {
     TRIVET_UNROLL for (int row = 0; row < kRows; ++row) {

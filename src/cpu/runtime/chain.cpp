@@ -84,7 +84,8 @@ class ChainStep final : public Step {
 
   void run_task(int64_t task, std::vector<Stage>& stages, float* memory) const {
     for (size_t i = 0; i < stages.size(); ++i) {
-      for (int j = 0; j < std::ssize(stages[i].operands); ++j) stages[i].operands[j] = problems_[i].address(j, buffers_);
+      for (int j = 0; j < std::ssize(stages[i].operands); ++j)
+        stages[i].operands[j] = problems_[i].address(j, buffers_);
     }
     const int64_t height = problems_.back().height;
     const int64_t end = part_start(lines_, tasks_, task + 1);
@@ -110,7 +111,8 @@ class ChainStep final : public Step {
                          std::clamp<int64_t>(top + lines_read(problem, lines.end - lines.begin), 0, source.height)};
       float* band = memory + band_starts_[index - 1];
       const int64_t floats = line_floats(source), kept = std::max<int64_t>(before.held.end - needed.begin, 0);
-      if (kept > 0) std::memmove(band, band + (needed.begin - before.held.begin) * floats, kept * floats * sizeof(float));
+      if (kept > 0)
+        std::memmove(band, band + (needed.begin - before.held.begin) * floats, kept * floats * sizeof(float));
       before.held = needed;
       // Where the whole batch would start, if these lines were in their places.
       const uintptr_t skipped = (image * source.height + needed.begin) * floats * sizeof(float);

@@ -125,7 +125,8 @@ class CpuModule final : public runtime::Module {
       if (step == nullptr) continue;
       const auto label = labels_.find(action);
       if (label != labels_.end()) {
-        const char* manner = dynamic_cast<LoopStep*>(step.get()) != nullptr ? "interpreted " : (chain.size() > 1 ? "chain from " : "");
+        const char* manner =
+            dynamic_cast<LoopStep*>(step.get()) != nullptr ? "interpreted " : (chain.size() > 1 ? "chain from " : "");
         step = std::make_unique<TimedStep>(std::move(step), manner + label->second);
       }
       steps.push_back(std::move(step));
@@ -138,7 +139,9 @@ class CpuModule final : public runtime::Module {
   // The first actions that run as one. Only one of them is not a dense product, and the arena has allowed for that one.
   std::vector<ChainMember> find_chain(std::span<const plan::Action* const> actions,
                                       std::span<const int64_t> symbols) const {
-    const auto call_at = [&](size_t i) { return i < actions.size() ? std::get_if<plan::CpuCall>(actions[i]) : nullptr; };
+    const auto call_at = [&](size_t i) {
+      return i < actions.size() ? std::get_if<plan::CpuCall>(actions[i]) : nullptr;
+    };
     const auto is_centre = [&](size_t i) { return call_at(i) != nullptr && may_run_with_neighbours(*call_at(i)); };
     const size_t centre = is_centre(0) ? 0 : 1;
     std::vector<ChainMember> chain;
@@ -194,7 +197,7 @@ class CpuModule final : public runtime::Module {
   std::shared_ptr<Processor> processor_;
   const plan::Plan& plan_;
   runtime::RangeNames range_names_;
-  std::vector<int> uses_;  // How often steps and copies name each buffer
+  std::vector<int> uses_;                              // How often steps and copies name each buffer
   std::map<const plan::Action*, std::string> labels_;  // Of the steps to time
 };
 

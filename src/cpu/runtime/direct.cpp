@@ -96,9 +96,8 @@ class DirectStep final : public LineStep {
         unit_(std::max<int64_t>(kPanel, strip_columns_ / 2)),
         group_units_(divide_up(group_columns_, unit_)),
         tiles_(problem_.pixels()),
-        grid_(choose_grid(tiles_.count(), problem_.groups * group_units_, grid_rules(unit_, depth_),
-                          threads)),
-shallow_(is_shallow()) {
+        grid_(choose_grid(tiles_.count(), problem_.groups * group_units_, grid_rules(unit_, depth_), threads)),
+        shallow_(is_shallow()) {
     for (int64_t across = 0; across < grid_.column_blocks; ++across) {
       strips_.push_back(strips_between(first_column(across), first_column(across + 1)));
     }
@@ -123,7 +122,8 @@ shallow_(is_shallow()) {
     bind(buffers);
     const int64_t first = begin * problem_.width, rows = (end - begin) * problem_.width;
     for (int64_t row = 0, count = 0; row < rows; row += count) {
-      count = rows - row > kMostRows && rows - row < kMostRows + kShallowRows ? kMostRows / 2 : std::min(kMostRows, rows - row);
+      count = rows - row > kMostRows && rows - row < kMostRows + kShallowRows ? kMostRows / 2
+                                                                              : std::min(kMostRows, rows - row);
       for (int64_t across = 0; across < grid_.column_blocks; ++across) {
         run_block(first + row, first + row + count, across, scratch(memory));
       }
@@ -154,7 +154,8 @@ shallow_(is_shallow()) {
 
   bool is_shallow() const {
     return problem_.kernel == Kernel::Direct && passes_.size() == 1 && depth_ * problem_.channels <= kResidentWeights &&
-           (depth_ <= kShallowDepth || group_columns_ <= 2 * kPanel) && tiles_.count() / grid_.row_blocks * tiles_.height(tiles_.count() - 1) >= kShallowRows;
+           (depth_ <= kShallowDepth || group_columns_ <= 2 * kPanel) &&
+           tiles_.count() / grid_.row_blocks * tiles_.height(tiles_.count() - 1) >= kShallowRows;
   }
 
   // The first column of a block of the grid.
@@ -232,7 +233,7 @@ shallow_(is_shallow()) {
                         .vectors = vectors,
                         .group = problem_.kernel == Kernel::Depthwise ? column : column / group_columns_,
                         .weights = weights_of(column),
-.shallow = shallow_ ? instructions->shallow[vectors - 1] : nullptr});
+                        .shallow = shallow_ ? instructions->shallow[vectors - 1] : nullptr});
     }
     return strips;
   }

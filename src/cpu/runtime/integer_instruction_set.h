@@ -82,8 +82,8 @@ struct Stage {
     Max,
     ToFloat,
     Round,
-    Saturate,  // To the levels of `element`, which stay floats
-    AddRows,   // Adds (rows - zero) * operand. Words are floats.
+    Saturate,    // To the levels of `element`, which stay floats
+    AddRows,     // Adds (rows - zero) * operand. Words are floats.
     Requantize,  // Round, add `zero`, saturate to UInt8, and subtract `operand`. Those two are levels.
   };
 
