@@ -16,7 +16,7 @@ from PIL import Image
 from bench.models import seeded_resnet50, seeded_resnet_weights
 from bench.workers import Worker, WorkerError
 from examples.resnet import resnet_to_onnx
-from onnx_helpers import normal, onnxruntime_outputs
+from onnx_helpers import compile_exact, normal, onnxruntime_outputs, parse
 
 
 @pytest.fixture
@@ -64,6 +64,23 @@ def test_the_cpp_example_finds_the_top_class(trivet_command, tmp_path):
     image.tofile(tmp_path / "image.bin")
     output = subprocess.check_output([program, "m.onnx", "image.bin"], cwd=tmp_path, text=True)
     assert output.startswith(f"class {onnxruntime_outputs(network, {'image': image})['logits'].argmax()} on ")
+
+
+@pytest.mark.parametrize("example", ["pool", "triton_client"])
+def test_the_serving_examples(run_offline, example):
+    if example == "triton_client":
+        for package in "starlette", "uvicorn", "prometheus_client", "tritonclient.http":
+            pytest.importorskip(package)
+    assert "answers agree" in run_offline(f"examples.serving.{example}")
+
+
+def test_the_cpp_example_of_a_pool(trivet_command, tmp_path):
+    program = trivet_command.with_name("pool")
+    if not program.exists():
+        pytest.skip(f"{program} is not built")
+    compile_exact(parse("(float[n, 2] x) => (float[n, 2] y) { y = Mul (x, x) }"), "cpu").save(tmp_path / "engine")
+    output = subprocess.check_output([program, tmp_path / "engine"], text=True)
+    assert list(map(float, output.split())) == [number**2 for number in range(8)]
 
 
 def test_the_accuracy_benchmarks_take_fp16_weights(run_offline, tmp_path):
