@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
+#include "graph/element_formula.h"
 
 namespace trivet::graph {
 namespace {
@@ -140,6 +141,60 @@ class Proof {
   }
 
   Role role_of(const Node& node) const {
+    if (const Role role = role_by_op(node); role.kind != Kind::Mixed) return role;
+    if (const auto* gather = node.as<Gather>()) return gathered_by_row_number(node, *gather);
+    return {is_other_sizes(node) ? Kind::Shared : Kind::Mixed};
+  }
+
+  std::optional<Dim> formula_of(Value value, const std::vector<Dim>& index) const {
+    return element_formula(value, index, [this](const Dim& size) { return spelled_out(size); });
+  }
+
+  // Such as one size that is picked from a shape.
+  bool is_other_sizes(const Node& node) const {
+    constexpr int64_t kMostSizes = 8;
+    if (node.type != DType::Int64 || !is_static(node.shape)) return false;
+    const int64_t count = element_count(node.shape).value();
+    for (int64_t place = 0; place < std::min(count, kMostSizes); ++place) {
+      const std::optional<Dim> size = formula_of(&node, unflatten(place, node.shape));
+      if (!size || uses_rows(*size)) return false;
+    }
+    return count <= kMostSizes;
+  }
+
+  // Such as mask[arange(batch), ...], which is how many exported transformers read their padding masks.
+  Role gathered_by_row_number(const Node& node, const Gather& gather) const {
+    const Value data = node.inputs[0];
+    const Role& source = roles_[data->id];
+    if (source.kind != Kind::Rows || source.outer != 1 || !lists(gather.axes, source.axis)) return {};
+    std::vector<Dim> index;
+    int axis = kNoAxis;
+    for (int each = 0; each < node.rank(); ++each) {
+      const Dim size = spelled_out(node.shape[each]);
+      index.push_back(size == 1 ? Dim(0) : Dim::variable(each, size));
+      if (!uses_rows(size)) continue;
+      if (size != rows_ || axis != kNoAxis) return {};
+      axis = each;
+    }
+    if (axis == kNoAxis || (!lists(gather.axes, axis) && data->shape[axis] != 1)) return {};
+
+    for (size_t each = 0; each < gather.axes.size(); ++each) {
+      const Value positions = node.inputs[each + 1];
+      std::vector<Dim> own = index;
+      for (int i = 0; i < node.rank(); ++i) own[i] = positions->shape[i] == 1 ? 0 : index[i];
+      std::optional<Dim> position = formula_of(positions, own);
+      if (!position) return {};
+      if (gather.axes[each] == source.axis) {
+        const Dim share = for_one_row(spelled_out(data->shape[source.axis]));
+        position = *position - index[axis] * share;
+        if (!provably_at_most(0, *position) || !provably_less(*position, share)) return {};
+      }
+      if (uses_rows(*position) || position->uses_variable(axis)) return {};
+    }
+    return {Kind::Rows, axis};
+  }
+
+  Role role_by_op(const Node& node) const {
     if (node.constant) return {Kind::Shared};
     const auto varies = [&](const Dim& size) { return uses_rows(spelled_out(size)); };
     const auto has_kind = [&](Kind kind) {

@@ -1,5 +1,7 @@
 """Which models a pool joins requests for: those whose rows the build proves apart, and no near miss."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,11 @@ CONSTANTS = {
     "pads": np.array([0, 1, 0, 0, 0, 0]),
     "shift": np.array([1, 0, 0, -1, 0, 0]),
 }
+# Reads x again, flattened, at the places that a formula gives from each row's number i and each position's number j.
+BY_PLACE = """s = Shape (x)  n = Gather (s, axis0)  length = Gather (s, axis1)  rows = Range (axis0, n, axis1)
+    i = Unsqueeze (rows, one)  j = Range (axis0, length, axis1)  {}  f = Reshape (x, flat)  y = Gather (f, places)"""
+BY_PAIR = """s = Shape (x)  n = Gather (s, axis0)  {}  i = Unsqueeze (rows, one)  j = Sub (i, i)
+    pairs = Concat <axis = 1> (i, j)  y = GatherND (x, pairs)"""
 # Each is from x [n, s, 4] to y.
 APART = {
     "products": "p = MatMul (x, w)  y = Add (p, v)",
@@ -41,6 +48,9 @@ APART = {
         y = Concat <axis = 1> (t, x)""",
     "other axes": """c = CumSum (x, axis1)  g = Gather <axis = 2> (c, order)  p = Pad (g, pads)
         r = Slice (p, minus, least, one, minus)  y = ReduceMax (r, one)""",
+    "each row's own places": BY_PLACE.format("first = Mul (i, length)  places = Add (first, j)"),
+    "each row's own number": BY_PAIR.format("rows = Range (axis0, n, axis1)"),
+    "the length": "s = Shape (x)  n = Gather (s, axis1)  f = Cast <to = 1> (n)  y = Div (x, f)",
     "the largest": "y, i = TopK (x, one)",
 }
 MIXED = {
@@ -60,6 +70,11 @@ MIXED = {
         b = Reshape (x, flat)  c = Add (a, b)  y = Reshape (c, s)""",
     "rows that index the batch": """m = ReduceMax <keepdims = 0> (x, one)  a = ArgMax <axis = 1, keepdims = 0> (m)
         i = Mul (a, axis0)  y = Gather (x, i)""",
+    "places in other rows": BY_PLACE.format("places = Add (i, j)"),
+    "places in the row before": BY_PLACE.format("first = Mul (i, length)  places = Sub (first, j)"),
+    "another row's number": BY_PAIR.format(
+        "last = Sub (n, axis1)  up = Range (axis0, n, axis1)  rows = Sub (last, up)"
+    ),
     "the rows second": "y = Transpose <perm = [1, 0, 2]> (x)",
     "twice the rows": "y = Concat <axis = 0> (x, x)",
 }
@@ -91,3 +106,52 @@ def test_the_proof_is_saved_with_the_engine(tmp_path):
     network = resnet_to_onnx(seeded_resnet_weights((1, 1), 8), "batch")
     compile_exact(network, "cpu").save(tmp_path / "engine")
     assert trivet.Pool(trivet.load(tmp_path / "engine")).max_batch == 32
+
+
+def random_shuffle(seed):
+    """A chain from x [n, 2, 2, 2] back to that shape. With sizes all alike, any axis can be mistaken for the rows."""
+    pick = random.Random(seed)
+    lines, constants, shapes = ["t0 = Identity (x)"], {}, [[-1, 2, 2, 2]]
+
+    def constant(value):
+        constants[name := f"c{len(constants)}"] = np.array(value)
+        return name
+
+    def add(operation, *operands, shape=None):
+        lines.append(f"t{len(shapes)} = {operation} ({', '.join([f't{len(shapes) - 1}', *operands])})")
+        shapes.append(shape or shapes[-1])
+
+    for _ in range(pick.randint(2, 6)):
+        shape, kind = shapes[-1], pick.randrange(7)
+        axis = pick.randrange(len(shape))
+        if kind < 2:
+            order = pick.sample(range(len(shape)), len(shape))
+            add(f"Transpose <perm = {order}>", shape=[shape[each] for each in order])
+        elif kind < 4:
+            target = [-1, *pick.choice([[], [2], [4], [8], [2, 2], [2, 4], [2, 2, 2]])]
+            pick.shuffle(target)
+            add("Reshape", constant(target), shape=target)
+        elif kind == 4:
+            add("CumSum", constant(axis))
+        elif kind == 5:
+            add("Slice", constant([-1]), constant([-(2**62)]), constant([axis]), constant([-1]))
+        else:
+            add("Add", f"t{pick.choice([index for index, each in enumerate(shapes) if each == shape])}")
+    axis = shapes[-1].index(-1)
+    if pick.random() < 0.7:
+        add(f"Transpose <perm = {[axis, *(each for each in range(len(shapes[-1])) if each != axis)]}>")
+    lines.append(f"y = Reshape (t{len(shapes) - 1}, {constant(shapes[0])})")
+    return parse(f"(float[n, 2, 2, 2] x) => (float[n, 2, 2, 2] y) {{ {'  '.join(lines)} }}", **constants)
+
+
+def test_no_random_shuffle_is_joined_wrongly(full):
+    seeds, joined = range(3000 if full else 100), 0
+    requests = [{"x": normal(rows, 2, 2, 2)} for rows in (1, 3, 2)]
+    for seed in seeds:
+        model = compile_exact(random_shuffle(seed), "cpu", threads=1)
+        with trivet.Pool(model, max_delay=600) as pool:
+            futures = [pool.submit(inputs) for inputs in requests]
+        for future, inputs in zip(futures, requests, strict=True):
+            assert_same(future.result(0), model.run(inputs))
+        joined += pool.statistics.runs == 1
+    assert 0.1 < joined / len(seeds) < 0.9
