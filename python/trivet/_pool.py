@@ -236,7 +236,14 @@ class _Courier:
 
 
 _couriers: weakref.WeakSet[_Courier] = weakref.WeakSet()
-os.register_at_fork(after_in_child=lambda: [courier.abandon() for courier in _couriers])
+
+
+def _abandon_all() -> None:
+    for courier in _couriers:
+        courier.abandon()
+
+
+os.register_at_fork(after_in_child=_abandon_all)
 
 
 def _microseconds(seconds: Any, what: str) -> int:

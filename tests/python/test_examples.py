@@ -66,7 +66,7 @@ def test_the_cpp_example_finds_the_top_class(trivet_command, tmp_path):
     assert output.startswith(f"class {onnxruntime_outputs(network, {'image': image})['logits'].argmax()} on ")
 
 
-@pytest.mark.parametrize("example", ["pool", "triton_client"])
+@pytest.mark.parametrize("example", ["pool", pytest.param("triton_client", marks=pytest.mark.full)])
 def test_the_serving_examples(run_offline, example):
     if example == "triton_client":
         for package in "starlette", "uvicorn", "prometheus_client", "tritonclient.http":

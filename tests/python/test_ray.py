@@ -181,7 +181,7 @@ class TestTwoNodes:
 
 
 def test_the_command_starts_ray_by_itself(ray, linear):
-    with serving(linear, "--replicas=1", "--device=cpu") as server:
+    with serving(linear, "--replicas=3", "--device=cpu") as server:
         assert server.infer(normal(3, 4)) == 200
 
 

@@ -35,7 +35,8 @@ class SharedModel:
         self.path = Path(path).absolute()
         self._build_options = build_options
         if is_onnx(path):
-            model = trivet.compile(path, **build_options | {"target": "cpu", "portable": True})
+            options: dict[str, Any] = {**build_options, "target": "cpu", "portable": True}
+            model = trivet.compile(path, **options)
             description, engine = trivet.inspect(model), _serialized(model)
         else:
             description, engine = trivet.inspect(path), self.path.read_bytes()

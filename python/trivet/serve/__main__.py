@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import logging
+import math
+import os
 import signal
 import socket
 import sys
@@ -55,6 +57,8 @@ def _parse_arguments() -> argparse.Namespace:
     options = parser.parse_intermixed_args()
     if not 0 <= options.port < 2**16:
         parser.error(f"--port must be from 0 to 65535, not {options.port}")
+    if options.replicas is not None and options.replicas < 1:
+        parser.error(f"--replicas must be at least 1, not {options.replicas}")
     if options.replicas is None and options.ray_address:
         parser.error("--ray-address needs --replicas")
     if options.replicas is not None and (options.plugins or options.device not in (None, "cpu", "cuda")):
@@ -122,21 +126,35 @@ def _serve_here(options: argparse.Namespace, files: dict[str, Path], limits: Lim
     uvicorn.Server(config).run([listener])
 
 
+def _share(units: float, replicas: int) -> float:
+    """Whole units, or else a fraction of one, rounded down as Ray counts them."""
+    return units // replicas or math.floor(1000 / math.ceil(replicas / units)) / 1000
+
+
 def _serve_on_ray(
     options: argparse.Namespace, files: dict[str, Path], limits: Limits, address: tuple[Any, ...]
 ) -> None:
     from trivet import ray as on_ray  # First, since it says what to install.
 
     # isort: split
+    import ray
     from ray import serve
 
     on_ray.connect(options.ray_address)
+    cpus, gpus = options.threads or 1, {None: None, "cpu": 0.0, "cuda": 1.0}[options.device]
+    if not (options.ray_address or os.environ.get("RAY_ADDRESS")):
+        # No other node will ever come, so the replicas share what this one has.
+        here = ray.cluster_resources()
+        if gpus and "GPU" not in here:
+            raise Error("--device is cuda, but Ray finds no GPU on this machine")
+        cpus = min(cpus, _share(here["CPU"], options.replicas))
+        gpus = min(1, _share(here["GPU"], options.replicas)) if gpus != 0 and "GPU" in here else 0
     models = {name: on_ray.SharedModel(file, precision=options.precision) for name, file in files.items()}
     app = on_ray.deployment(
         models,
         replicas=options.replicas,
-        cpus=options.threads or 1,
-        gpus={None: None, "cpu": 0, "cuda": 1}[options.device],
+        cpus=cpus,
+        gpus=gpus,
         limits=limits,
         pool_options=_pool_options(options),
     )
@@ -147,6 +165,8 @@ def _serve_on_ray(
         _announce(list(files), address)
         while True:
             signal.pause()
+    except RuntimeError as error:
+        raise Error(f"the replicas did not start: {error}") from None
     finally:
         serve.delete("trivet")
 

@@ -22,6 +22,7 @@ _DATATYPES = {
     **{f"{kind}{bits}": f"{kind.upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
 }
 _JSON_NAMES = {dict: "an object", list: "an array", str: "a string", bool: "true or false", int: "a whole number"}
+_JSON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}}  # By NumPy's kind, but for floats
 _Field = TypeVar("_Field")
 
 
@@ -197,7 +198,7 @@ def _from_json(data: list[Any], shape: list[int], info: TensorInfo, owner: str) 
     if len(data) != math.prod(shape):
         raise Refusal(400, f"{owner} has {len(data)} elements, but the shape {shape} has {math.prod(shape)}")
 
-    allowed = {"b": {bool}, "i": {int}, "u": {int}}.get(info.dtype.kind, {int, float})
+    allowed = _JSON_TYPES.get(info.dtype.kind, {int, float})
     if not set(map(type, data)) <= allowed:
         odd = next(element for element in data if type(element) not in allowed)
         raise Refusal(400, f"{owner} holds {reprlib.repr(odd)}, which is not of the datatype {_datatype(info)}")
