@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -110,7 +111,8 @@ class TestTwoNodes:
             details = serve.context._get_global_client().get_serve_details()["applications"]["default"]
             return [each for each in details["deployments"]["trivet"]["replicas"] if each["state"] == "RUNNING"]
 
-        server = Endpoint(ray._common.network_utils.find_free_port())
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            server = Endpoint(free.getsockname()[1])
         serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": server.port})
         try:
             serve.run(deployment({"linear": linear}, replicas=2, max_replicas_per_node=1))
