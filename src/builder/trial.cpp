@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <random>
 #include <set>
 
@@ -98,6 +99,23 @@ plan::LoopCall sampling_loop(const plan::LoopCall& reference, std::span<const in
   const Dim position = run * kRunLength + turn;
   program.stores = {{operand, position, wanted}, {operand, position + kSampledOutputs, wanted + 1}};
   return call;
+}
+
+std::string spell_out(const plan::LoopCall& reference, std::span<const int64_t> symbols) {
+  loop::Program program = reference.program;
+  transform_indices(program, [&](const Dim& index) { return index.bind(symbols); });
+  for (Dim& extent : program.extents) extent = extent.bind(symbols);
+  return to_string(program);
+}
+
+bool checks_every_tactic() {
+  const char* setting = std::getenv("TRIVET_CHECK_TACTICS");
+  return setting != nullptr && std::string_view(setting) == "all";
+}
+
+int runs_in_a_row(double microseconds) {
+  constexpr double kMost = 10, kEnoughMicroseconds = 5000;
+  return static_cast<int>(std::clamp(kEnoughMicroseconds / microseconds, 1.0, kMost));
 }
 
 Trial::Trial(runtime::Device& device, const plan::Plan& plan)

@@ -17,6 +17,15 @@ inline constexpr int64_t kSampledOutputs = 8192;
 // they should be and then what they are: 2 * kSampledOutputs FP32 values in `samples`.
 plan::LoopCall sampling_loop(const plan::LoopCall& reference, std::span<const int64_t> symbols, plan::BufferId samples);
 
+// Every size, stride, type and epilogue of a step, for a timing cache's key.
+std::string spell_out(const plan::LoopCall& reference, std::span<const int64_t> symbols);
+
+// Tests set TRIVET_CHECK_TACTICS=all to have every candidate checked, and a wrong one fail the build.
+bool checks_every_tactic();
+
+// Runs in a row overlap as an engine's steps do, and outlast the clock's own noise.
+int runs_in_a_row(double microseconds);
+
 using Actions = std::vector<const plan::Action*>;
 
 // A plan's code on the device, and random data to run it on.

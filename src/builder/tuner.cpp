@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <map>
 #include <numeric>
 #include <set>
@@ -10,6 +9,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "builder/joints.h"
 #include "builder/rehearsal.h"
 #include "builder/trial.h"
 #include "builder/tuning_points.h"
@@ -41,12 +41,6 @@ struct Problem {
     return calls;
   }
 };
-
-// Tests set TRIVET_CHECK_TACTICS=all to have every candidate checked, and a wrong one fail the build.
-bool checks_every_tactic() {
-  const char* setting = std::getenv("TRIVET_CHECK_TACTICS");
-  return setting != nullptr && std::string_view(setting) == "all";
-}
 
 std::vector<const lower::Candidate*> most_promising(const lower::Choice& choice, const Symbols& symbols) {
   std::multimap<double, const lower::Candidate*> ranked;
@@ -153,6 +147,7 @@ class Tuner {
     }
     share_winners(unsolved);
     for (const std::vector<Problem>& problems : by_step) set_variants(problems);
+    join_steps({plan_, points_, backend_, device_, cache_, logger_, progress}, open_steps);
   }
 
   void estimate(const lower::OpenStep& open) {
@@ -185,15 +180,11 @@ class Tuner {
 
   std::vector<Problem> problems_of(const lower::OpenStep& open) {
     const std::string tactics = join(open.choice.candidates, ",", [](const auto& each) { return each.tactic; });
-    const std::string code = backend_.code_version(open.choice) + tactics;
+    const std::string code = backend_.code_version(open.choice.candidates) + tactics;
     std::vector<Problem> problems;
     for (const Point* point : points_.of_step(open)) {
-      const Symbols& symbols = point->symbols;
-      // The reference spells out every size, stride, type and epilogue.
-      loop::Program program = open.choice.reference.program;
-      transform_indices(program, [&](const Dim& index) { return index.bind(symbols); });
-      for (Dim& extent : program.extents) extent = extent.bind(symbols);
-      problems.push_back({&open, *point, digest(code + to_string(program)), most_promising(open.choice, symbols)});
+      problems.push_back({&open, *point, digest(code + spell_out(open.choice.reference, point->symbols)),
+                          most_promising(open.choice, point->symbols)});
     }
     return problems;
   }
@@ -233,10 +224,7 @@ class Tuner {
   // The variants are the candidates, and then a sampler for each of the problem's references.
   std::vector<std::string> fastest_right(Trial& trial, const Problem& problem, std::span<const plan::Variant> variants,
                                          plan::BufferId samples) const {
-    // Runs in a row overlap as an engine's steps do, and outlast the clock's own noise.
-    constexpr double kMostInARow = 10, kEnoughMicroseconds = 5000;
-    const double microseconds = problem.candidates.front()->estimate(problem.point.symbols);
-    const auto in_a_row = static_cast<int>(std::clamp(kEnoughMicroseconds / microseconds, 1.0, kMostInARow));
+    const int in_a_row = runs_in_a_row(problem.candidates.front()->estimate(problem.point.symbols));
     const size_t count = problem.candidates.size();
     std::vector<Actions> rivals;
     for (const plan::Variant& variant : variants.first(count)) rivals.emplace_back(in_a_row, &variant.action);

@@ -26,6 +26,13 @@ struct Candidate {
   std::optional<plan::LoopCall> own_reference;
 };
 
+// Kernels that do a step together with the one just before it. Their estimates are for both.
+struct Joint {
+  std::vector<Candidate> candidates;
+  plan::BufferId between = 0;  // The result of that earlier step
+  bool stores_between = true;  // If not, they serve only where nothing else reads it.
+};
+
 // A step with several candidates, which use the reference's buffers. The tuner times them and checks the winner.
 struct Choice {
   std::vector<Candidate> candidates;
@@ -33,6 +40,7 @@ struct Choice {
   Dim work;  // Grows with the problem; it tells which variant suits a shape.
   // What the estimates rest on, as name=value pairs for the log. It may be null.
   std::function<std::string(std::span<const int64_t> symbols)> describe;
+  Joint with_previous;
 };
 
 struct SourceFile {
@@ -96,7 +104,7 @@ class Backend {
   // The code that was generated for a plan which has not been linked yet.
   virtual std::vector<SourceFile> sources(const plan::Plan& /*plan*/) const { return {}; }
   // Changes whenever the source of a candidate does, so that old timings are not trusted.
-  virtual std::string code_version(const Choice& /*choice*/) const { return {}; }
+  virtual std::string code_version(std::span<const Candidate> /*candidates*/) const { return {}; }
 };
 
 }  // namespace trivet::lower

@@ -1,16 +1,15 @@
 """cuBLASLt as a tactic: where it may compete, and that an engine in which it wins is right."""
 
-import json
 import logging
 import re
 
 import numpy as np
 import pytest
-import xxhash
 
 import trivet
 from command_helpers import Command
 from onnx_helpers import normal, onnxruntime_outputs, parse, relative_error
+from timing_caches import with_tactics
 
 WEIGHTS = {"w": normal(64, 40) / 8, "b": normal(40), "each_row": normal(3, 1, 1)}
 SHAPES = {"x": ((3, 1, 64), (3, 50, 64), (3, 200, 64)), "r": ((3, 1, 40), (3, 50, 40), (3, 200, 40))}
@@ -25,16 +24,6 @@ def model_of(epilogue, **weights):
 def build(model, **options):
     options = {"device": "cuda", "precision": "fp16", "shapes": SHAPES, "cublas_lt": True} | HALVES | options
     return trivet.compile(model.SerializeToString(), **options)
-
-
-def preferring_the_library(cache):
-    content = json.loads(cache.serialize())
-    (gpu,) = content["gpus"]
-    gpu["tactics"] = dict.fromkeys(sorted(gpu["tactics"]), "cublas_lt_0")
-    values = [gpu["architecture"], gpu["name"], gpu["multiprocessors"]]
-    values += [text for entry in gpu["tactics"].items() for text in entry]
-    content["sum"] = xxhash.xxh3_128_hexdigest("".join(f"{value}\n" for value in values).encode())
-    return trivet.TimingCache(json.dumps(content).encode())
 
 
 def assert_right(engine, model):
@@ -58,7 +47,7 @@ def test_an_engine_in_which_it_wins(epilogue, monkeypatch, tmp_path):
     monkeypatch.setenv("TRIVET_CHECK_TACTICS", "all")
     model, cache = model_of(epilogue), trivet.TimingCache()
     assert_right(build(model, timing_cache=cache), model)
-    engine = build(model, timing_cache=preferring_the_library(cache), error_on_timing_cache_miss=True)
+    engine = build(model, timing_cache=with_tactics(cache, lambda _: "cublas_lt_0"), error_on_timing_cache_miss=True)
     assert [step.tactic for step in engine.steps] == ["cublas_lt_0"]
     assert_right(engine, model)
 

@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "builder/guard/output_error.h"
+#include "builder/joints.h"
 #include "builder/tensor_elements.h"
 #include "runtime/context.h"
 
@@ -149,6 +150,14 @@ void drop_harmless_sums(std::vector<CheckedTensor>& tensors, const std::set<int>
   }
 }
 
+// A kernel that does two steps at once may keep what lies between them to itself.
+bool is_skipped(const plan::Plan& plan, const Probe& probe, std::span<const int64_t> symbols) {
+  const plan::Variant& variant = plan::select_variant(plan.steps[probe.step], symbols);
+  return probe.step + 1 < std::ssize(plan.steps) &&
+         plan::select_variant(plan.steps[probe.step + 1], symbols).tactic == kJoinedTactic &&
+         std::ranges::count(plan::buffers_of(variant.action), probe.view.buffer) == 0;
+}
+
 bool counts_runs(const plan::Plan& plan) {
   return std::ranges::count(plan.buffers, plan::BufferKind::State, &plan::Buffer::kind) > 0;
 }
@@ -179,6 +188,7 @@ std::vector<CheckedTensor> compare_with_reference(const Subject& subject,
     const auto first = std::ranges::lower_bound(probes, step, {}, &Probe::step);
     for (const Probe& probe : std::span(first, std::ranges::upper_bound(probes, step, {}, &Probe::step))) {
       const lower::View& view = probe.view;
+      if (is_skipped(plan, probe, symbols)) continue;
       std::vector<std::byte> buffer(byte_size(plan.buffers[view.buffer]).evaluate(symbols));
       if (!buffer.empty()) engine->device().copy(buffer.data(), buffers[view.buffer], buffer.size(), stream);
       engine->device().synchronize(stream);

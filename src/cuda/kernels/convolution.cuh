@@ -10,6 +10,9 @@
 // multiplies. The cache cannot feed every block its own operands, so two may pair up, and each load half of the one
 // that they have in common.
 //
+// A Tail is a second, 1x1 convolution of the result. A block then takes all the tiles of some pixels in turn, and
+// multiplies each by the tail's filter while it is still in its slot. The tail's result is one more tile.
+//
 // Config gives the sizes, the type of a Sum, and multiply(): one wgmma of 64 rows by kColumns by 32 bytes of depth.
 // Epilogue gives the function of each sum; see cuda/tactics/convolution_source.cpp for both.
 #pragma once
@@ -47,7 +50,23 @@ struct Tensors {
 
 enum Pairing { kAlone, kSameImage, kSameFilter };
 
-template <class Config, class Epilogue>
+// Its Config gives kColumns, the type of a Sum, and multiply().
+template <class TailConfig, class TailEpilogue>
+struct Tail : TailConfig {
+  using Epilogue = TailEpilogue;
+  static constexpr int kVectors = Epilogue::kVectors;
+
+  const TensorMap *filter, *result;
+  const char* vectors[4];
+  Epilogue epilogue;
+};
+
+struct NoTail {
+  using Sum = float;
+  static constexpr int kColumns = 0, kVectors = 0;
+};
+
+template <class Config, class Epilogue, class Tail = NoTail>
 class Convolution : Config {
   using Config::kColumns, Config::kGroups, Config::kRowBytes, Config::kSlots, Config::kSplit, Config::kStages;
   using Config::kIsBatched, Config::kPairing, Config::kRegisters, Config::kTakesTurns;
@@ -68,20 +87,26 @@ class Convolution : Config {
   // Within a slot. Each result overwrites its residual if they are of one size.
   static constexpr int kResidualAt = sizeof(Residual) == sizeof(Result) ? 0 : ResultTile::kBytes;
   static constexpr int kSlotBytes = kResidualAt + ResidualTile::kBytes;
+  static constexpr bool kHasTail = Tail::kColumns > 0;
+  static_assert(!kHasTail || (kSplit == 1 && kSlabs == 1 && !kTakesTurns && kPairing == kAlone && !kIsBatched));
+  static constexpr int kTailBoxBytes = Tail::kColumns * ResultTile::kBoxRowBytes;
+  static_assert(ResultTile::kBoxes * kTailBoxBytes <= kStageBytes);
+  static constexpr int kSlotVectors = Epilogue::kVectors > Tail::kVectors ? Epilogue::kVectors : Tail::kVectors;
   static constexpr int kVectorBytes = kColumns * 4, kPartialBytes = kRows * kColumns * 4;
 
   // Shared memory, after the stages.
   static constexpr int kSlotsAt = kStages * kStageBytes;
   static constexpr int kPartialsAt = kSlotsAt + kSlots * kSlotBytes;
   static constexpr int kVectorsAt = kPartialsAt + (kSplit - 1) * kPartialBytes;
-  static constexpr int kBarriersAt = kVectorsAt + kSlots * Epilogue::kVectors * kVectorBytes;
+  static constexpr int kBarriersAt = kVectorsAt + kSlots * kSlotVectors * kVectorBytes;
   static_assert(kBarriersAt + 8 * (2 * kStages + 2 * kTickets + 1 + kGroups) <= Config::kSharedBytes);
 
   using Sums = Sum[kSlabs][kColumns / 2];
+  using TailSums = typename Tail::Sum[1][kHasTail ? Tail::kColumns / 2 : 1];
 
  public:
-  __forceinline__ Convolution(char* shared, const Tensors& tensors, const Geometry& geometry)
-      : shared_(shared), base_(u32(__cvta_generic_to_shared(shared))), tensors_(tensors), g_(geometry) {}
+  __forceinline__ Convolution(char* shared, const Tensors& tensors, const Geometry& geometry, const Tail& tail = {})
+      : shared_(shared), base_(u32(__cvta_generic_to_shared(shared))), tensors_(tensors), g_(geometry), tail_(tail) {}
 
   __forceinline__ void run(const Epilogue& epilogue) const {
     if (threadIdx.x == 0) set_up();
@@ -104,7 +129,11 @@ class Convolution : Config {
       }
     } else {
       if constexpr (kRegisters != 0) grow_registers_to<kRegisters>();
-      compute(warp, epilogue);
+      if constexpr (kHasTail) {
+        compute_with_tail(warp, epilogue);
+      } else {
+        compute(warp, epilogue);
+      }
     }
   }
 
@@ -117,9 +146,14 @@ class Convolution : Config {
     return (g_.terms[0].steps + g_.terms[1].steps) * share / kSplit;
   }
 
-  static __forceinline__ int first_tile() { return blockIdx.x / kSplit; }
+  __forceinline__ int first_tile() const { return kHasTail ? blockIdx.x * column_tiles() : blockIdx.x / kSplit; }
   static __forceinline__ int tile_stride() { return gridDim.x / kSplit; }
-  __forceinline__ int column_tiles() const { return (u32(g_.channels) + kColumns - 1) / kColumns; }
+  __forceinline__ int column_tiles() const { return (u32(g_.channels) + kColumns - 1) / kColumns + kHasTail; }
+  __forceinline__ bool is_tail(int tile) const { return kHasTail && u32(tile + 1) % column_tiles() == 0; }
+  __forceinline__ int after(int tile) const {
+    if constexpr (kHasTail) return tile + 1 + (is_tail(tile) ? (gridDim.x - 1) * column_tiles() : 0);
+    return tile + tile_stride();
+  }
   // Tiles go along the rows, but a pair with the same filter has one above the other. The last may be past the end.
   static constexpr int kStack = kPairing == kSameFilter ? 2 : 1;
   __forceinline__ int tiles() const {
@@ -202,7 +236,8 @@ class Convolution : Config {
     const int first = step_of_share(share()), end = step_of_share(share() + 1);
     int filters_ahead = load_first_filters(first, end);
     Ring<kStages> stage;
-    for (int tile = first_tile(); tile < tiles(); tile += tile_stride()) {
+    for (int tile = first_tile(); tile < tiles(); tile = after(tile)) {
+      if (is_tail(tile)) continue;
       const int row = first_row(tile), channel = first_filter_row(tile);
       const Pixel pixel = pixel_of(kStack == 1 ? row : min(row, g_.pixels - 1));
 #pragma unroll
@@ -244,6 +279,7 @@ class Convolution : Config {
           }
         }
       }
+      if constexpr (kHasTail) load_tail_filter(stage, channel);
     }
     // The block must last until its partner has arrived at its barriers for the last time.
     for (int i = 0; kPairing != kAlone && i < kStages; ++i, stage.advance()) {
@@ -251,18 +287,40 @@ class Convolution : Config {
     }
   }
 
+  // The part of it that meets this tile's channels takes a stage.
+  __forceinline__ void load_tail_filter(Ring<kStages>& stage, int channel) const {
+    stage_free()[stage.index].wait(stage.lap ^ 1);
+    stage_full()[stage.index].arrive_expecting(ResultTile::kBoxes * kTailBoxBytes);
+    for (int box = 0; box < ResultTile::kBoxes; ++box) {
+      load_box(base_ + stage.index * kStageBytes + box * kTailBoxBytes, *tail_.filter,
+               channel + box * ResultTile::kBoxColumns, 0, stage_full()[stage.index]);
+    }
+    stage.advance();
+  }
+
   // The storer.
+
+  template <int Count>
+  __forceinline__ void load_vectors(int slot, const char* const* vectors, int channel, Barrier ready) const {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      load_bytes(base_ + kVectorsAt + (slot * kSlotVectors + i) * kVectorBytes, vectors[i] + channel * 4, kVectorBytes,
+                 ready);
+    }
+  }
 
   __forceinline__ void fill_slot(int ticket, int tile) const {
     const int slot = ticket % kSlots;
     const Barrier ready = slot_ready()[ticket];
     const int row = first_row(tile), channel = first_channel(tile);
-    ready.arrive_expecting(Epilogue::kVectors * kVectorBytes + (Epilogue::kHasResidual ? ResidualTile::kBytes : 0));
-#pragma unroll
-    for (int i = 0; i < Epilogue::kVectors; ++i) {
-      load_bytes(base_ + kVectorsAt + (slot * Epilogue::kVectors + i) * kVectorBytes, tensors_.vectors[i] + channel * 4,
-                 kVectorBytes, ready);
+    if constexpr (kHasTail) {
+      if (is_tail(tile)) {
+        ready.arrive_expecting(Tail::kVectors * kVectorBytes);
+        return load_vectors<Tail::kVectors>(slot, tail_.vectors, 0, ready);
+      }
     }
+    ready.arrive_expecting(Epilogue::kVectors * kVectorBytes + (Epilogue::kHasResidual ? ResidualTile::kBytes : 0));
+    load_vectors<Epilogue::kVectors>(slot, tensors_.vectors, channel, ready);
     if (tile == first_tile()) wait_for_earlier_kernels();
     for (int box = 0; Epilogue::kHasResidual && box < ResidualTile::kBoxes; ++box) {
       at_row(row, [&](auto... place) {
@@ -283,23 +341,32 @@ class Convolution : Config {
     }
   }
 
-  __forceinline__ void store_results() const {
-    for (int slot = 0, tile = first_tile(); slot < kSlots && tile < tiles(); ++slot, tile += tile_stride()) {
-      fill_slot(slot, tile);
+  template <class Stored>
+  __forceinline__ void store_slot(int slot, const TensorMap& to, int row, int channel) const {
+    for (int box = 0; box < Stored::kBoxes; ++box) {
+      at_row(row, [&](auto... place) {
+        store_box(to, channel + box * Stored::kBoxColumns, place...,
+                  base_ + kSlotsAt + slot * kSlotBytes + box * Stored::kBoxBytes);
+      });
     }
+  }
+
+  __forceinline__ void store_results() const {
+    int next = first_tile();
+    for (int slot = 0; slot < kSlots && next < tiles(); ++slot, next = after(next)) fill_slot(slot, next);
     Ring<kTickets> ticket;
-    for (int tile = first_tile(); tile < tiles(); tile += tile_stride(), ticket.advance()) {
-      const int row = first_row(tile), channel = first_channel(tile);
+    for (int tile = first_tile(); tile < tiles(); tile = after(tile), ticket.advance()) {
+      const int row = first_row(tile), channel = first_channel(tile), slot = ticket.index % kSlots;
       slot_done()[ticket.index].wait(ticket.lap);
-      for (int box = 0; box < ResultTile::kBoxes; ++box) {
-        at_row(row, [&](auto... place) {
-          store_box(*tensors_.result, channel + box * ResultTile::kBoxColumns, place...,
-                    base_ + kSlotsAt + ticket.index % kSlots * kSlotBytes + box * ResultTile::kBoxBytes);
-        });
+      if (!is_tail(tile)) {
+        store_slot<ResultTile>(slot, *tensors_.result, row, channel);
+      } else if constexpr (kHasTail) {
+        using TailTile = Tile<typename Tail::Epilogue::Result, kRows, Tail::kColumns>;
+        static_assert(TailTile::kBytes <= kSlotBytes && Tail::kColumns <= kColumns);
+        store_slot<TailTile>(slot, *tail_.result, row, 0);
       }
       wait_for_stores();
-      const int next = tile + kSlots * tile_stride();
-      if (next < tiles()) fill_slot((ticket.index + kSlots) % kTickets, next);
+      if (next < tiles()) fill_slot((ticket.index + kSlots) % kTickets, next), next = after(next);
     }
   }
 
@@ -335,6 +402,57 @@ class Convolution : Config {
       }
       if constexpr (kSplit > 1) return;
     }
+  }
+
+  __forceinline__ void compute_with_tail(int warp, const Epilogue& epilogue) const {
+    Ring<kStages> stage;
+    Ring<kTickets> ticket;
+    const auto hand_over = [&] {
+      __syncwarp();
+      if (lane() == 0) slot_done()[ticket.index].arrive();
+      ticket.advance();
+    };
+    wait_for_earlier_kernels();
+    for (int first = first_tile(); first < tiles(); first += gridDim.x * column_tiles()) {
+      const int last = first + column_tiles() - 1;
+      TailSums tail_sums = {};
+#pragma unroll 1
+      for (int tile = first; tile < last; ++tile) {
+        Sums sums;
+        multiply_tile(sums, warp / 4, step_of_share(1), stage);
+        slot_ready()[ticket.index].wait(ticket.lap);
+        finish_tile(sums, warp, tile, ticket.index, epilogue);
+        show_to_copy_engine();
+        synchronize_warpgroup(warp / 4);
+        multiply_slot(tail_sums, warp / 4, ticket.index, stage);
+        hand_over();
+      }
+      slot_ready()[ticket.index].wait(ticket.lap);
+      finish_tile(tail_sums, warp, last, ticket.index, tail_.epilogue);
+      show_to_copy_engine();
+      hand_over();
+    }
+  }
+
+  __forceinline__ void multiply_slot(TailSums& sums, int group, int slot, Ring<kStages>& stage) const {
+    constexpr int kBytes = ResultTile::kBoxRowBytes;
+    const u64 image = matrix_descriptor<kBytes>(base_ + kSlotsAt + slot * kSlotBytes + group * 64 * kBytes);
+    const u64 filter = matrix_descriptor<kBytes>(base_ + stage.index * kStageBytes);
+    stage_full()[stage.index].wait(stage.lap);
+#pragma unroll
+    for (auto& sum : sums[0]) pin(sum);
+    begin_multiplies();
+#pragma unroll
+    for (int byte = 0; byte < ResultTile::kRowBytes; byte += 32) {
+      Tail::multiply(sums[0], image + (byte / kBytes * ResultTile::kBoxBytes + byte % kBytes) / 16,
+                     filter + (byte / kBytes * kTailBoxBytes + byte % kBytes) / 16, 1);
+    }
+    end_multiplies();
+    wait_for_multiplies<0>();
+#pragma unroll
+    for (auto& sum : sums[0]) pin(sum);
+    give_back(stage.index);
+    stage.advance();
   }
 
   __forceinline__ void multiply_tile(Sums& sums, int group, int steps, Ring<kStages>& stage) const {
@@ -403,17 +521,21 @@ class Convolution : Config {
 
   // Of each 32 columns, wgmma gives a thread 4 pairs, 8 apart, in two rows. Filters are packed in the order that makes
   // those 8 neighbouring channels, so the slot is read and written up to 16 bytes at a time.
-  __forceinline__ void finish_tile(const Sums& sums, int warp, int tile, int slot, const Epilogue& epilogue) const {
-    constexpr int kLanes = sizeof(Result) == 4 || sizeof(Residual) == 4 ? 4 : 8;
+  template <class Own, class OwnSum, int Count>
+  __forceinline__ void finish_tile(const OwnSum (&sums)[kSlabs][Count], int warp, int tile, int slot,
+                                   const Own& epilogue) const {
+    using Results = Tile<typename Own::Result, kRows, 2 * Count>;
+    using Residuals = Tile<typename Own::Residual, kRows, 2 * Count>;
+    constexpr int kLanes = sizeof(typename Own::Result) == 4 || sizeof(typename Own::Residual) == 4 ? 4 : 8;
     const int top_row = warp / 4 % kTileGroups * Config::kGroupRows + warp % 4 * 16 + lane() / 4;
     char* const results_at = shared_ + kSlotsAt + slot * kSlotBytes;
-    const float* vectors = reinterpret_cast<const float*>(shared_ + kVectorsAt) + slot * Epilogue::kVectors * kColumns;
+    const float* vectors = reinterpret_cast<const float*>(shared_ + kVectorsAt) + slot * kSlotVectors * kColumns;
 #pragma unroll
-    for (int span = 0; span < kColumns / 32; ++span) {
+    for (int span = 0; span < Count / 16; ++span) {
       const int first_column = span * 32 + lane() % 4 * 8;
-      Vector<float, 8> per_channel[Epilogue::kVectors + 1];
+      Vector<float, 8> per_channel[Own::kVectors + 1];
 #pragma unroll
-      for (int i = 0; i < Epilogue::kVectors; ++i) {
+      for (int i = 0; i < Own::kVectors; ++i) {
         per_channel[i] = Vector<float, 8>::load(vectors + i * kColumns + first_column);
       }
 #pragma unroll
@@ -427,17 +549,17 @@ class Convolution : Config {
 #pragma unroll
         for (int first = 0; first < 8; first += kLanes) {
           const int column = lane() % 4 * 8 + first;
-          const auto residual = Vector<Residual, kLanes>::load(
-              ResidualTile::at(results_at + kResidualAt + down * ResidualTile::kBoxRowBytes, top_row, span, column),
-              Epilogue::kHasResidual);
-          typename Epilogue::Register results[kLanes];
+          const auto residual = Vector<typename Own::Residual, kLanes>::load(
+              Residuals::at(results_at + kResidualAt + down * Residuals::kBoxRowBytes, top_row, span, column),
+              Own::kHasResidual);
+          typename Own::Register results[kLanes];
 #pragma unroll
           for (int i = first; i < first + kLanes; ++i) {
             const int channel = min(first_channel(tile) + first_column + i, g_.channels - 1);
             results[i - first] = epilogue(sums[slab][span * 16 + i / 2 * 4 + half * 2 + i % 2],
                                           widen(residual.lanes[i - first]), per_channel, i, pixel, channel);
           }
-          Epilogue::store(ResultTile::at(results_at + down * ResultTile::kBoxRowBytes, top_row, span, column), results);
+          Own::store(Results::at(results_at + down * Results::kBoxRowBytes, top_row, span, column), results);
         }
       }
     }
@@ -447,4 +569,5 @@ class Convolution : Config {
   const u32 base_;
   const Tensors& tensors_;
   const Geometry& g_;
+  const Tail tail_;
 };

@@ -150,4 +150,16 @@ plan::CudaCall convolution_call(const ConvolutionOperands& operands, const Convo
   return call;
 }
 
+void add_tail_arguments(plan::CudaCall& call, const ConvolutionOperands& tail, const ConvolutionConfig& config) {
+  const ConvolutionProblem& problem = tail.problem;
+  const int size = size_of(problem.element_type);
+  const Dim depth = problem.steps * (problem.row_bytes / size);
+  ConvolutionConfig own = config;
+  own.columns = static_cast<int>(filter_rows(problem.channels).value());
+  call.arguments.emplace_back(matrix_map({tail.stored.terms.front().filter, 0}, problem.element_type, own.columns,
+                                         depth, depth, own.columns, std::gcd(128, config.columns * size)));
+  call.arguments.emplace_back(tile_map(tail.stored.result, problem, own));
+  add_epilogue_arguments(call, tail);
+}
+
 }  // namespace trivet::cuda

@@ -14,4 +14,7 @@ void add_epilogue_arguments(plan::CudaCall& call, const ConvolutionOperands& ope
 plan::CudaCall convolution_call(const ConvolutionOperands& operands, const ConvolutionConfig& config,
                                 const plan::Target& target, bool backwards);
 
+// What follows those for a kernel with a tail.
+void add_tail_arguments(plan::CudaCall& call, const ConvolutionOperands& tail, const ConvolutionConfig& config);
+
 }  // namespace trivet::cuda

@@ -1,5 +1,8 @@
 #include "cuda/tactics/convolution_config.h"
 
+#include <algorithm>
+#include <span>
+
 #include "base/text.h"
 #include "cuda/tactics/hopper.h"
 
@@ -57,6 +60,19 @@ constexpr ConvolutionConfig kConfigs[] = {
     {1, 64, 32, 1, 8, 2},
 };
 
+constexpr ConvolutionConfig kConfigsWithTail[] = {
+    {2, 64, 64, 2, 1, 2},  {2, 64, 64, 3, 1, 2}, {2, 64, 128, 2, 1, 1}, {2, 64, 128, 3, 1, 1},
+    {2, 64, 128, 4, 1, 1}, {1, 64, 64, 2, 1, 3}, {1, 64, 128, 3, 1, 1},
+};
+
+// Columns past the result's end hold anything, which the tail must not multiply. Its part of the filter takes a stage,
+// and its result a slot.
+bool suits_tail(const ConvolutionConfig& config, const ConvolutionProblem& problem) {
+  return provably_multiple(problem.channels, config.columns) && problem.tail_columns <= config.columns &&
+         problem.tail_columns * config.columns * size_of(problem.result_type) <=
+             (config.rows() + config.columns) * problem.row_bytes;
+}
+
 bool suits(const ConvolutionConfig& config, const ConvolutionProblem& problem) {
   const bool half_empty = config.columns > 32 && config.columns / 2 >= problem.channels.range().max;
   const bool has_partners = problem.plain_images && provably_multiple(ceil_div(problem.channels, config.columns), 2);
@@ -83,14 +99,16 @@ int shared_bytes(const ConvolutionProblem& problem, const ConvolutionConfig& con
   const int result_size = size_of(problem.result_type);
   const int slot_size = result_size + (problem.residual_size() == result_size ? 0 : problem.residual_size());
   return config.stages * (config.rows() + config.columns) * problem.row_bytes +
-         config.slots * (tile * slot_size + problem.vectors * config.columns * 4) + (config.split - 1) * tile * 4 +
-         kBarrierBytes;
+         config.slots * (tile * slot_size + std::max(problem.vectors, problem.tail_vectors) * config.columns * 4) +
+         (config.split - 1) * tile * 4 + kBarrierBytes;
 }
 
 std::vector<ConvolutionConfig> candidates(const ConvolutionProblem& problem, const plan::Target& target) {
   std::vector<ConvolutionConfig> configs;
-  for (ConvolutionConfig config : kConfigs) {
-    if (!suits(config, problem)) continue;
+  using Configs = std::span<const ConvolutionConfig>;
+  const bool has_tail = problem.tail_columns > 0;
+  for (ConvolutionConfig config : has_tail ? Configs(kConfigsWithTail) : Configs(kConfigs)) {
+    if (!(has_tail ? suits_tail : suits)(config, problem)) continue;
     const int room = shared_room(target, config.blocks);
     config.stages = kMostStages;
     while (config.stages >= 2 && shared_bytes(problem, config) > room) --config.stages;
@@ -110,7 +128,7 @@ Dim tile_count(const ConvolutionProblem& problem, const ConvolutionConfig& confi
 }
 
 Dim block_count(const ConvolutionProblem& problem, const ConvolutionConfig& config, const plan::Target& target) {
-  const Dim tiles = tile_count(problem, config);
+  const Dim tiles = problem.tail_columns > 0 ? ceil_div(problem.pixels, config.rows()) : tile_count(problem, config);
   if (config.split > 1) return tiles * config.split;
   return min(tiles, int64_t{target.multiprocessors} / config.cluster() * config.cluster() * config.blocks);
 }

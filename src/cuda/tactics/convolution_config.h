@@ -22,6 +22,7 @@ struct ConvolutionProblem {
   bool plain_images = true;     // Each is a matrix of pixels, which no window slides over.
   std::optional<Dim> matrices;  // Of a batch. They share the pixels evenly, and no tile lies in two.
   Dim matrix_rows;
+  int tail_columns = 0, tail_vectors = 0;  // Of a 1x1 convolution that the same kernel makes of the result
 
   int residual_size() const { return residual_type ? size_of(*residual_type) : 0; }
 };

@@ -245,6 +245,12 @@ bool is_plain_matrix(const lower::StoredProduct::Term& term) {
          });
 }
 
+bool has_only_channel_constants(const ConvolutionOperands& operands) {
+  return operands.constant_filters && std::ranges::all_of(operands.roles, [](OperandRole role) {
+           return role == OperandRole::Scalar || role == OperandRole::Vector;
+         });
+}
+
 bool is_within_reach(const lower::Product& product, ProductKernel kernel) {
   if (kernel == ProductKernel::Depthwise) return suits_depthwise_kernel(product);
   if (product.groups > 1) return kernel == ProductKernel::Mma && product.terms.front().filter->constant;

@@ -29,6 +29,9 @@ bool is_within_reach(const lower::Product& product, ProductKernel kernel);
 // Whether each result reads just its own pixel, and the pixels are evenly spaced.
 bool is_plain_matrix(const lower::StoredProduct::Term& term);
 
+// Whether its filters are constant, and its epilogue reads nothing but constants that are the same for all pixels.
+bool has_only_channel_constants(const ConvolutionOperands& operands);
+
 ConvolutionOperands store_operands(const lower::Product& product, ProductKernel kernel, const lower::View& result,
                                    lower::StepBuilder& builder);
 

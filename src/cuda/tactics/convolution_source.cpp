@@ -32,6 +32,13 @@ std::string config_struct(const ConvolutionProblem& problem, const ConvolutionCo
                    multiply_function("multiply", problem.element_type, config.columns, LeftOperand::InSharedMemory));
 }
 
+std::string tail_config_struct(const ConvolutionProblem& problem) {
+  return formatted(
+      "struct Config {{\n  using Sum = {};\n{}{}}};\n", is_float(problem.result_type) ? "float" : "int",
+      constant_members({{"kColumns", problem.tail_columns}}),
+      multiply_function("multiply", problem.result_type, problem.tail_columns, LeftOperand::InSharedMemory));
+}
+
 std::string operand_expression(const std::vector<OperandRole>& roles, const loop::Node& load) {
   const int64_t operand = load.integer;
   if (operand == 0) return "sum";
@@ -70,7 +77,7 @@ std::string epilogue_struct(const ConvolutionProblem& problem, const loop::Progr
 }  // namespace
 
 EpilogueSource epilogue_source(const ConvolutionProblem& problem, const loop::Program& epilogue,
-                               const std::vector<OperandRole>& roles) {
+                               const std::vector<OperandRole>& roles, std::string_view parameter_prefix) {
   std::string members;
   std::string parameters;
   std::string arguments;
@@ -78,24 +85,35 @@ EpilogueSource epilogue_source(const ConvolutionProblem& problem, const loop::Pr
   for (size_t operand = 1; operand <= roles.size(); ++operand) {
     const OperandRole role = roles[operand - 1];
     const std::string_view type = role == OperandRole::Vector ? "char" : element_type(epilogue.operands[operand]);
-    if (role != OperandRole::Residual) parameters += formatted(", const {}* operand{}", type, operand);
+    const std::string name = formatted("{}operand{}", parameter_prefix, operand);
+    if (role != OperandRole::Residual) parameters += formatted(", const {}* {}", type, name);
     if (role == OperandRole::Vector) {
-      vectors += formatted("operand{}, ", operand);
+      vectors += name + ", ";
     } else if (role == OperandRole::Scalar) {
       members += formatted("  {} operand{};\n", type, operand);
-      arguments += formatted("*operand{}, ", operand);
+      arguments += formatted("*{}, ", name);
     } else if (role == OperandRole::Strided) {
       members += formatted("  const {0}* operand{1};\n  Strides strides{1};\n", type, operand);
-      parameters += formatted(", const Strides strides{}", operand);
-      arguments += formatted("operand{0}, strides{0}, ", operand);
+      parameters += formatted(", const Strides {}_strides", name);
+      arguments += formatted("{0}, {0}_strides, ", name);
     }
   }
   return {epilogue_struct(problem, epilogue, roles, members), parameters, vectors, arguments};
 }
 
 std::string convolution_source(const ConvolutionProblem& problem, const ConvolutionConfig& config,
-                               const loop::Program& epilogue, const std::vector<OperandRole>& roles) {
-  const auto [definition, parameters, vectors, arguments] = epilogue_source(problem, epilogue, roles);
+                               const loop::Program& epilogue, const std::vector<OperandRole>& roles,
+                               const EpilogueSource* of_tail) {
+  auto [definition, parameters, vectors, arguments] = epilogue_source(problem, epilogue, roles);
+  std::string tail_type = "NoTail", tail;
+  if (of_tail != nullptr) {
+    definition += formatted("namespace tail {{\n{}{}}}\n", tail_config_struct(problem), of_tail->definition);
+    parameters +=
+        ",\n    const __grid_constant__ TensorMap tail_filter, const __grid_constant__ TensorMap tail_result" +
+        of_tail->parameters;
+    tail_type = "Tail<tail::Config, tail::Epilogue>";
+    tail = formatted("{{}}, &tail_filter, &tail_result, {{{}}}, {{{}}}", of_tail->vectors, of_tail->arguments);
+  }
   return formatted(R"(#include "convolution.cuh"
 {}
 {}
@@ -107,11 +125,11 @@ extern "C" __global__ void __launch_bounds__({}, {})
   extern __shared__ __align__(1024) char shared[];
   const Tensors tensors{{{{&image0, &image1}}, {{&filter0, &filter1}}, &residual, &result,
                         {{filter_bytes0, filter_bytes1}}, {{{}}}}};
-  Convolution<Config, Epilogue>(shared, tensors, geometry).run({{{}}});
+  Convolution<Config, Epilogue, {}>(shared, tensors, geometry, {{{}}}).run({{{}}});
 }}
 )",
                    config_struct(problem, config), definition, config.threads(), config.blocks, plan::kKernelEntry,
-                   parameters, vectors, arguments);
+                   parameters, vectors, tail_type, tail, arguments);
 }
 
 }  // namespace trivet::cuda

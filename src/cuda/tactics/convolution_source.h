@@ -24,12 +24,13 @@ struct EpilogueSource {
   std::string arguments;   // Of the Epilogue's members
 };
 EpilogueSource epilogue_source(const ConvolutionProblem& problem, const loop::Program& epilogue,
-                               const std::vector<OperandRole>& roles);
+                               const std::vector<OperandRole>& roles, std::string_view parameter_prefix = "");
 
 // The entry point's parameters are the two images, the two filters, the residual and the result as tensor maps, the
 // filters' addresses, the Geometry, and a pointer for each operand but the residual, followed by Strides if it is
-// strided.
+// strided. With a tail, its filter's and its result's maps follow, and then its operands.
 std::string convolution_source(const ConvolutionProblem& problem, const ConvolutionConfig& config,
-                               const loop::Program& epilogue, const std::vector<OperandRole>& roles);
+                               const loop::Program& epilogue, const std::vector<OperandRole>& roles,
+                               const EpilogueSource* of_tail = nullptr);
 
 }  // namespace trivet::cuda

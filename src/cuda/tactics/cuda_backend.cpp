@@ -9,6 +9,7 @@
 #include "cuda/jit/source_files.h"
 #include "cuda/tactics/attention_call.h"
 #include "cuda/tactics/attention_source.h"
+#include "cuda/tactics/chained_products.h"
 #include "cuda/tactics/convolution_call.h"
 #include "cuda/tactics/convolution_estimate.h"
 #include "cuda/tactics/cublas_candidates.h"
@@ -19,6 +20,7 @@
 #include "cuda/tactics/loop_kernel.h"
 #include "cuda/tactics/mma_attention.h"
 #include "cuda/tactics/mma_convolution.h"
+#include "cuda/tactics/pooled_stem.h"
 #include "shape/optimum.h"
 
 namespace trivet::cuda {
@@ -70,11 +72,36 @@ class CudaBackend final : public lower::Backend {
 
     lower::Choice choice{.reference = reference_loop(operands.stored), .work = problem.pixels};
     choice.describe = [=](std::span<const int64_t> symbols) { return describe(problem, symbols); };
-    if (kernel == ProductKernel::Wgmma) add_candidates(choice, wgmma_tactics(operands, target, backwards));
-    if (kernel == ProductKernel::Mma) add_candidates(choice, mma_tactics(operands, target, generation_, backwards));
-    if (kernel == ProductKernel::Depthwise) add_candidates(choice, depthwise_tactics(operands, target, backwards));
-    if (generation_ != Generation::Turing) add_candidates(choice, few_rows_tactics(operands, target));
+    if (kernel == ProductKernel::Wgmma) add_candidates(choice.candidates, wgmma_tactics(operands, target, backwards));
+    if (kernel == ProductKernel::Mma)
+      add_candidates(choice.candidates, mma_tactics(operands, target, generation_, backwards));
+    if (kernel == ProductKernel::Depthwise)
+      add_candidates(choice.candidates, depthwise_tactics(operands, target, backwards));
+    if (generation_ != Generation::Turing) add_candidates(choice.candidates, few_rows_tactics(operands, target));
     if (options_.cublas_lt) add_cublas_candidates(product, operands.stored, builder, choice);
+    if (previous_ && kernel == ProductKernel::Wgmma) {
+      choice.with_previous.between = previous_->stored.result.buffer;
+      add_candidates(choice.with_previous.candidates,
+                     chained_tactics(*previous_, operands, target, previous_backwards_));
+    }
+    previous_ = kernel == ProductKernel::Wgmma ? std::optional(operands) : std::nullopt;
+    previous_backwards_ = backwards;
+    builder.add_step(std::move(choice));
+  }
+
+  bool has_tactic_for_pool(graph::Value pool) const override {
+    return generation_ == Generation::Hopper && may_follow_stem(pool);
+  }
+
+  void add_pool(graph::Value pool, const lower::View& result, lower::StepBuilder& builder) override {
+    const StoredPool stored = store_pool(pool, result, builder);
+    lower::Choice choice{.reference = pool_loop(stored), .work = element_count(result.shape)};
+    choice.candidates = {{"loop", loop_action(choice.reference), pool_estimate(stored, options_.target)}};
+    if (previous_) {
+      choice.with_previous = {.between = previous_->stored.result.buffer, .stores_between = false};
+      add_candidates(choice.with_previous.candidates, pooled_stem_tactics(*previous_, stored, options_.target));
+    }
+    previous_.reset();
     builder.add_step(std::move(choice));
   }
 
@@ -92,8 +119,9 @@ class CudaBackend final : public lower::Backend {
     const plan::Target& target = options_.target;
     lower::Choice choice{.reference = attention_loop(stored), .work = problem.heads * problem.queries * problem.keys};
     choice.describe = [=](std::span<const int64_t> symbols) { return describe(problem, symbols); };
-    add_candidates(choice, generation_ == Generation::Hopper ? wgmma_tactics(stored, problem, target)
-                                                             : mma_tactics(stored, problem, target, generation_));
+    add_candidates(choice.candidates, generation_ == Generation::Hopper
+                                          ? wgmma_tactics(stored, problem, target)
+                                          : mma_tactics(stored, problem, target, generation_));
     builder.add_step(std::move(choice));
   }
 
@@ -117,8 +145,8 @@ class CudaBackend final : public lower::Backend {
 
   std::vector<lower::SourceFile> sources(const plan::Plan& plan) const override { return source_files(plan, kernels_); }
 
-  std::string code_version(const lower::Choice& choice) const override {
-    return kernels_.headers_digest() + join(choice.candidates, "", [&](const lower::Candidate& candidate) {
+  std::string code_version(std::span<const lower::Candidate> candidates) const override {
+    return kernels_.headers_digest() + join(candidates, "", [&](const lower::Candidate& candidate) {
              const auto* call = std::get_if<plan::CudaCall>(&candidate.action);
              return call != nullptr ? digest(kernels_.source(call->kernel)) : "";
            });
@@ -139,10 +167,10 @@ class CudaBackend final : public lower::Backend {
     return is_within_reach(product, Mma) ? std::optional(Mma) : std::nullopt;
   }
 
-  void add_candidates(lower::Choice& choice, std::vector<Tactic> tactics) {
+  void add_candidates(std::vector<lower::Candidate>& candidates, std::vector<Tactic> tactics) {
     for (Tactic& tactic : tactics) {
       std::get<plan::CudaCall>(tactic.candidate.action).kernel = kernels_.add(std::move(tactic.source));
-      choice.candidates.push_back(std::move(tactic.candidate));
+      candidates.push_back(std::move(tactic.candidate));
     }
   }
 
@@ -151,6 +179,8 @@ class CudaBackend final : public lower::Backend {
   KernelLibrary kernels_;
   std::vector<int64_t> optimum_;
   std::set<plan::BufferId> written_backwards_;
+  std::optional<ConvolutionOperands> previous_;  // The last product, if a kernel might join the next step to it
+  bool previous_backwards_ = false;
 };
 
 }  // namespace

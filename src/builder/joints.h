@@ -1,0 +1,28 @@
+// Chooses where one kernel does two neighbouring steps.
+#pragma once
+
+#include <string_view>
+
+#include "builder/build_timings.h"
+#include "builder/tuning_points.h"
+
+namespace trivet::builder {
+
+// Of the second step, which then has nothing left to do.
+inline constexpr std::string_view kJoinedTactic = "in_previous_step";
+
+struct Tuning {
+  plan::Plan& plan;
+  TuningPoints& points;
+  lower::Backend& backend;
+  runtime::Device& device;
+  BuildTimings& cache;
+  const Logger& logger;
+  const Progress& progress;
+};
+
+// Times each lower::Joint against the two steps' own variants, which are chosen by now. At the sizes where it wins,
+// both steps get another variant in front of those.
+void join_steps(const Tuning& tuning, const std::vector<lower::OpenStep>& open_steps);
+
+}  // namespace trivet::builder
