@@ -39,7 +39,7 @@ def options_for(precision: str, images: NDArray[np.float32], folder: Path) -> di
     return options
 
 
-def time_engine(model: trivet.Model, pixels: NDArray[np.float32], expected: NDArray[np.float32]) -> tuple[float, float]:
+def time_engine(model: trivet.Model, pixels: NDArray[Any], expected: NDArray[np.float32]) -> tuple[float, float]:
     """Milliseconds, and the relative error."""
     import torch
 
