@@ -15,6 +15,8 @@ namespace {
 
 // In the timing cache, for a pair whose own kernels win.
 constexpr std::string_view kApart = "apart";
+// In milliseconds. A small joint kernel has more constants to fetch for each block, which repeated runs find cached.
+constexpr double kLeastGain = 0.002;
 
 plan::BufferId result_of(const plan::LoopCall& reference) {
   return reference.operands[reference.program.stores.front().operand];
@@ -176,7 +178,7 @@ class Joiner {
 
     std::string winner(kApart);
     for (const auto& [time, joint] : ranked) {
-      const bool wanted = winner == kApart && time < times.back();
+      const bool wanted = winner == kApart && time + kLeastGain * in_a_row < times.back();
       if (!wanted && !checks_every_tactic()) break;
       // The second step's reference reads the first's result, which is therefore made last by a kernel that stores it.
       const plan::Action& storer = pair.joint().stores_between ? joint->action : variants[First].action;

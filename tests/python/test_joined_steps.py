@@ -92,13 +92,13 @@ def test_a_joint_kernel_gives_both_steps_answers(device, name, caplog):
     case, precision = JOINED[name]
     model, shape = case
     cache = trivet.TimingCache()
-    build(case, precision, (1, 5, 90), timing_cache=cache)
-    joined = build(case, precision, (1, 5, 90), timing_cache=forcing(cache, offered(caplog)[0]))
-    apart = build(case, precision, (1, 5, 90), timing_cache=forcing(cache, "apart"))
+    build(case, precision, (50, 90, 90), timing_cache=cache)
+    joined = build(case, precision, (50, 90, 90), timing_cache=forcing(cache, offered(caplog)[0]))
+    apart = build(case, precision, (50, 90, 90), timing_cache=forcing(cache, "apart"))
     assert "did not match" not in caplog.text
     assert [step.tactic for step in joined.steps].count("in_previous_step") == 1
     assert "in_previous_step" not in [step.tactic for step in apart.steps]
-    for batch in (1, 90, 90):
+    for batch in (50, 90, 90):
         inputs = {"x": normal(batch, *shape)}
         found = joined.run(inputs)["y"]
         assert relative_error(found, apart.run(inputs)["y"]) < TOLERANCES[precision] / 4

@@ -54,13 +54,17 @@ class PooledStem : Config {
     wait_for_earlier_kernels();
     if (is_idle) return;
 
+    // A pixel outside the image repeats the nearest, which is in every window that it is in.
+    const auto start_of = [&](int x) {
+      return min(max(2 * first_x - g_.pad_left + x, 0), g_.width - 1) * g_.cell_pitch;
+    };
+    const int pixel = row() / 2 * 4 + row() % 2;
 #pragma unroll
     for (int pair = 0; pair < 2; ++pair) {
-      // A pixel outside the image repeats the nearest, which is in every window that it is in.
-      const int pixel = 2 * first_x - g_.pad_left + row() / 2 * 4 + pair * 2 + row() % 2;
-      columns_[pair] =
-          tensors_.cells + i64(image) * g_.image_pitch + min(max(pixel, 0), g_.width - 1) * g_.cell_pitch + piece();
+      columns_[pair] = tensors_.cells + i64(image) * g_.image_pitch + start_of(pixel + 2 * pair) + piece();
     }
+    const int sector = min(start_of(0) + int(threadIdx.x % 32) * 2, start_of(15) + kLineBytes / 16 - 1);
+    to_sector_ = sector - start_of(pixel) - piece();
     const int channel = first_channel + row() * 4, x = first_x + piece() * 2;
     const int end_x = channel < g_.channels ? min(first_x + kStripOutputs, g_.pooled_width) : 0;
     const int end_line = min(first_line + g_.band_lines, g_.pooled_lines);
@@ -86,6 +90,8 @@ class PooledStem : Config {
           Epilogue::store(result + g_.result_strides.at({0, y, pair}, 0), pooled);
       }
     }
+    end_batch_of_copies();
+    wait_for_copies<0>();
   }
 
  private:
@@ -130,9 +136,13 @@ class PooledStem : Config {
     const auto offset_of = [&](int cell_line) {
       return u32(min(max(cell_line, 0), g_.lines + kTaps - 2) * g_.line_pitch);
     };
+    // A prefetch reaches only the second cache. These copies, which nothing reads, bring the next turn's lines to the
+    // first.
 #pragma unroll
-    for (int ahead = 1; ahead <= 2; ++ahead)
-      prefetch_to_first_cache(columns_[1] + offset_of(line + kTaps + ahead) + piece());
+    for (int ahead = 1; ahead <= 2; ++ahead) {
+      start_copy<true>(start_of_shared_memory() + threadIdx.x * 16,
+                       columns_[0] + (int(offset_of(line + kTaps + ahead)) + to_sector_), 16);
+    }
 
     Sums sums[2] = {};
 #pragma unroll
@@ -168,13 +178,10 @@ class PooledStem : Config {
     }
   }
 
-  static __forceinline__ void prefetch_to_first_cache(const void* address) {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-  }
-
   const StemTensors& tensors_;
   const StemGeometry& g_;
   u32 filter_[2][kTaps * kChunks][2][4];  // By pair of channels, 64 bytes of depth, and half of that
   Vector<float, 8> vectors_[Epilogue::kVectors + 1];
   const uint4* columns_[2];
+  int to_sector_;  // From the first of those to this thread's 32 bytes of the strip
 };

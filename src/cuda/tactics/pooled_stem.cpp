@@ -93,6 +93,7 @@ plan::CudaCall stem_call(const ConvolutionOperands& product, const StoredPool& p
   plan::CudaCall call{
       .blocks = ceil_div(tasks, kWarps),
       .threads = 32 * kWarps,
+      .shared_bytes = 32 * kWarps * kPiece,
       .arguments = {term.image.address(), plan::Address{term.filter, 0}, pool.result.address(), geometry}};
   add_epilogue_arguments(call, product);
   return call;
@@ -148,8 +149,8 @@ std::vector<Tactic> pooled_stem_tactics(const ConvolutionOperands& product, cons
                                         const plan::Target& target) {
   std::vector<Tactic> tactics;
   if (!can_pool(product, pool)) return tactics;
-  const double turn = 200.0 + 100.0 * static_cast<double>(chunks(product.stored.terms.front()));  // In cycles
-  for (const int band_lines : {1, 2, 4, 8, 14, 28}) {
+  const double turn = 400.0 + 200.0 * static_cast<double>(chunks(product.stored.terms.front()));  // In cycles
+  for (const int band_lines : {1, 2, 4, 8, 14, 28, 56}) {
     plan::CudaCall call = stem_call(product, pool, band_lines);
     const auto microseconds = [=, blocks = call.blocks](std::span<const int64_t> symbols) {
       const double waves = std::ceil(static_cast<double>(blocks.evaluate(symbols)) / (2 * target.multiprocessors));
