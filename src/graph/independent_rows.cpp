@@ -141,7 +141,7 @@ class Proof {
   }
 
   Role role_of(const Node& node) const {
-    if (const Role role = role_by_op(node); role.kind != Kind::Mixed) return role;
+    if (Role role = role_by_op(node); role.kind != Kind::Mixed) return role;
     if (const auto* gather = node.as<Gather>()) return gathered_by_row_number(node, *gather);
     return {is_other_sizes(node) ? Kind::Shared : Kind::Mixed};
   }
