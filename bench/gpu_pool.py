@@ -157,7 +157,7 @@ def main() -> int:
             if setting == Setting():
                 found = from_python(pool, lambda each: pool.submit(each).result(), images, logits, options.seconds)
                 report("Python, submit", setting, found)
-    for spinners, turn in (0, 50), (3, 50), (12, 50), (64, 50), (7, 25), (7, 150):
+    for spinners, turn in (2, 100), (5, 100), (3, 250), (5, 250):
         trivet._native.tune_turns(spinners, turn)  # type: ignore[attr-defined]
         with trivet.Pool(model) as pool:
             report(f"run {spinners} {turn}", Setting(), from_python(pool, pool.run, images, logits, options.seconds))

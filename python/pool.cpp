@@ -207,7 +207,7 @@ void bind_pool(nb::module_& module) {
   const nb::class_<OutputBuffer> buffer(module, "OutputBuffer", nb::type_slots(kSlots));
   module.def("tune_turns", [](int spinners, int turn) {
     GilReleasedInTurn::most_spinners = spinners;
-    GilReleasedInTurn::longest_turn = microseconds(turn);
+    GilReleasedInTurn::quick = microseconds(turn);
   });
   nb::class_<Pending>(module, "Pending").def("wait", wait).def("take", take);
   nb::class_<PythonPool>(module, "Pool")
