@@ -9,23 +9,11 @@ import statistics
 import sys
 from pathlib import Path
 
-import onnx.parser
-
-import trivet
-from bench.cpu_contenders import CONTENDERS, Inputs, installed_contenders, race, speed_up
+from bench.cpu_contenders import CONTENDERS, Inputs, describe_processor, installed_contenders, race, speed_up
 from bench.cpu_models import MODELS, model_file
 from bench.reference import relative_error
 
 TOLERANCES = {"fp32": 1e-3, "bf16": 0.1}
-
-
-def describe_processor() -> tuple[str, int]:
-    """Trivet's own description, such as "CPU: 16 threads, AVX-512", and the threads that it may use."""
-    tiny = onnx.parser.parse_model(
-        '<ir_version: 9, opset_import: ["" : 18]> tiny (float[1] x) => (float[1] y) { y = Relu(x) }'
-    )
-    description = trivet.compile(tiny.SerializeToString(), device="cpu").device_description
-    return description, int(description.split()[1])
 
 
 def common_arguments(description: str) -> argparse.ArgumentParser:

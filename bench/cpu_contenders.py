@@ -15,6 +15,19 @@ Run = Callable[[], NDArray[Any]]  # Gives the model's first output.
 SHORTEST_TURN = 0.2  # Seconds
 
 
+def describe_processor() -> tuple[str, int]:
+    """Trivet's own description, such as "CPU: 16 threads, AVX-512", and the threads that it may use."""
+    import onnx.parser
+
+    import trivet
+
+    tiny = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 18]> tiny (float[1] x) => (float[1] y) { y = Relu(x) }'
+    )
+    description = trivet.compile(tiny.SerializeToString(), device="cpu").device_description
+    return description, int(description.split()[1])
+
+
 def compile_trivet(path: Path, inputs: Inputs, threads: int, precision: str = "fp32") -> Any:
     import trivet
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import onnxruntime
 from onnxruntime import quantization
 
-from bench.cpu import common_arguments, describe_processor, print_head, print_row
-from bench.cpu_contenders import CONTENDERS, Inputs, open_onnxruntime, race
+from bench.cpu import common_arguments, print_head, print_row
+from bench.cpu_contenders import CONTENDERS, Inputs, describe_processor, open_onnxruntime, race
 from bench.cpu_models import MODELS, model_file
 from bench.reference import relative_error
 from conformance.models import CACHE, creating
