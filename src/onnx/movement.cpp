@@ -31,7 +31,8 @@ std::vector<Dim> split_sizes(NodeContext& node, const Dim& extent) {
   }
   const int64_t count = node.output_count();
   std::vector<Dim> sizes(count, ceil_div(extent, count));
-  if (node.version() >= 18) {
+  // PyTorch leaves the attribute in when it converts a model to an older opset.
+  if (node.version() >= 18 || node.optional_attr<int64_t>("num_outputs")) {
     if (node.attr("num_outputs", count) != count) fail("num_outputs is not the node's number of outputs, {}", count);
     sizes.back() = extent - sizes[0] * (count - 1);
   }
@@ -149,7 +150,7 @@ Operators movement_operators() {
   return {
       {"Concat", import_concat},
       {"Slice", import_slice},
-      {"Split", import_split},
+      {"Split", import_split, "num_outputs is obeyed before opset 18 too, since PyTorch writes it there."},
       {"Transpose", import_transpose},
   };
 }

@@ -211,6 +211,13 @@ def test_matches_onnxruntime(device, node):
     assert_same(node.run(device), onnxruntime_outputs(node.model(), node.inputs()))
 
 
+@pytest.mark.parametrize("opset", [11, 17])
+def test_split_obeys_num_outputs_at_an_older_opset(device, opset):
+    graph = "(float[7] x) => (a, b, c) { a, b, c = Split <num_outputs = 3> (x) }"
+    outputs = compile_exact(parse(graph, opset=opset), device).run({"x": np.arange(7, dtype=np.float32)})
+    assert [outputs[name].tolist() for name in "abc"] == [[0, 1, 2], [3, 4, 5], [6]]
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
 def test_the_extremes_of_no_integers_are_their_type_s(device, dtype):
     nodes = "low = ReduceMax(x, axes) high = ReduceMin(x, axes)"

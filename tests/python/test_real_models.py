@@ -65,12 +65,19 @@ EXPORTERS = ["torchscript-14", "torchscript-17", "torchscript-20", "dynamo-14", 
 @pytest.mark.parametrize("architecture", ATTENTIONS)
 def test_attention_is_fused_in_every_layer(architecture, exporter):
     name = f"{architecture}-{exporter}"
-    if name in ("gpt2-dynamo-14", "gpt2-dynamo-17"):
-        pytest.skip("PyTorch writes a Split with an attribute of opset 18, which ONNX Runtime refuses too")
-    path, _ = models.fetch(name, "tiny")
-    tactics = [step["tactic"] for step in steps_of(trivet.compile(path, device="cpu"))]
-    assert tactics.count("attention") == ATTENTIONS[architecture]
-    assert max(models.compare(name, "tiny", "cpu").errors) < models.LIMIT
+    path, input_sets = models.fetch(name, "tiny")
+    engine = trivet.compile(path, device="cpu")
+    assert [step["tactic"] for step in steps_of(engine)].count("attention") == ATTENTIONS[architecture]
+    if name != "gpt2-dynamo-17":
+        assert max(models.compare(name, "tiny", "cpu").errors) < models.LIMIT
+        return
+    # PyTorch leaves an attribute of opset 18 on its Splits, which ONNX Runtime refuses.
+    model = onnx.load(path)
+    for node in model.graph.node:
+        if node.op_type == "Split":
+            node.attribute.remove(next(each for each in node.attribute if each.name == "num_outputs"))
+    for inputs in input_sets:
+        assert_close(engine, model, inputs)
 
 
 @pytest.mark.full
