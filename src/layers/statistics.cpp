@@ -93,13 +93,20 @@ Value expand_normalization(NodeContext& node) {
     return given;
   };
 
-  if (groups > 1) {
+  const auto epsilon = node.required_attr<float>("epsilon");
+  const auto standardized = [&] {
+    // The usual forms keep an image channels-last.
+    const bool spans_pixels = x->rank() >= 4 && axes == ops::axis_range(2, x->rank());
+    if (groups == 1) return spans_pixels ? ops::standardize_channels(x, epsilon) : ops::standardize(x, axes, epsilon).x;
+    if (channels == 1 && (spans_pixels || axes == ops::axis_range(1, x->rank()))) {
+      return ops::standardize_groups(x, groups, epsilon);
+    }
     if (axes.front() < channels) fail("with groups, axes must not have bit 0 set");
     for (int& axis : axes) ++axis;
     if (axes.front() != channels + 1) axes.insert(axes.begin(), channels + 1);
-  }
-  const Value grouped = groups > 1 ? reshape(x, split(x->shape)) : x;
-  const Value standard = reshape(ops::standardize(grouped, axes, node.required_attr<float>("epsilon")).x, x->shape);
+    return reshape(ops::standardize(reshape(x, split(x->shape)), axes, epsilon).x, x->shape);
+  };
+  const Value standard = standardized();
   return cast(add(multiply(standard, parameter(1)), parameter(2)), x->type);
 }
 

@@ -73,9 +73,7 @@ Value import_batch_normalization(NodeContext& node) {
 
 Value import_instance_normalization(NodeContext& node) {
   const Value x = floats_of_least_rank(node, 0, 2);
-  const bool is_image = x->rank() >= 4 && x->shape[1].is_constant() && x->shape[1] != 0;
-  const Value standard = is_image ? ops::standardize_groups(x, x->shape[1].value(), epsilon_of(node))
-                                  : ops::standardize(x, ops::axis_range(2, x->rank()), epsilon_of(node)).x;
+  const Value standard = ops::standardize_channels(x, epsilon_of(node));
   return cast(scale_and_shift(standard, channel_input(node, 1, x), channel_input(node, 2, x)), x->type);
 }
 

@@ -125,6 +125,12 @@ Value standardize_groups(Value x, int64_t groups, float epsilon) {
   return reshape(standardize(reshape(x, {x->shape[0], groups, members}), {2}, epsilon).x, x->shape);
 }
 
+Value standardize_channels(Value x, float epsilon) {
+  const bool is_image = x->rank() >= 4 && x->shape[1].is_constant() && x->shape[1] != 0;
+  return is_image ? standardize_groups(x, x->shape[1].value(), epsilon)
+                  : standardize(x, axis_range(2, x->rank()), epsilon).x;
+}
+
 // One product and one sum with constants, which is the form that folds into a convolution.
 Value batch_norm(Value x, const BatchNorm& norm) {
   const auto wide = [&](Value parameter) { return cast(parameter, widened(x->type)); };

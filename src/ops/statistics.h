@@ -37,6 +37,7 @@ Standardized standardize_about_zero(Value x, const std::vector<int>& axes, float
 
 // Over each group of neighbouring channels of [N, C, spatial...]. The result is widened.
 Value standardize_groups(Value x, int64_t groups, float epsilon);
+Value standardize_channels(Value x, float epsilon);
 
 // The four tensors broadcast to `x`.
 struct BatchNorm {

@@ -66,7 +66,7 @@ std::array<Neighbour, 2> neighbours(Value fraction, Value extent) {
 Results instance_normalization(NodeContext& node) {
   const Value x = onnx::floats_of_least_rank(node, 0, 3);
   const auto epsilon = static_cast<float>(number_field(node, "epsilon", 0));
-  Value y = ops::standardize(x, ops::axis_range(2, x->rank()), epsilon).x;
+  Value y = ops::standardize_channels(x, epsilon);
   y = add(multiply(y, channel_field(node, "scales", x)), channel_field(node, "bias", x));
   if (flag_field(node, "relu")) y = ops::leaky_relu(y, scalar_like(y, number_field(node, "alpha", 0)));
   return {cast(y, x->type)};

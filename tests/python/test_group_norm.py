@@ -5,6 +5,7 @@ import pytest
 
 import trivet
 from onnx_helpers import assert_close, compile_exact, normal, onnxruntime_outputs, parse, relative_error, steps_of
+from trt_helpers import build, new_network
 
 WEIGHTS = {"w": normal(24, 24, 1, 1) / 5, "far": np.full(24, 300, np.float32), "gain": normal(24), "shift": normal(24)}
 WEIGHTS |= {"four": normal(4), "five": normal(5), "two": normal(2), "each": normal(1, 1, 6 * 10 * 7)}
@@ -48,6 +49,23 @@ def test_no_copy_of_the_image_is_stored(norm):
     )
     assert len(steps_of(engine)) <= 9
     assert trivet.inspect(engine)["memory"]["activations"][0] < 2.2 * 24 * 64 * 64 * 2
+
+
+@pytest.mark.usefixtures("on_fake_gpu")
+@pytest.mark.parametrize("groups", [1, 4])
+def test_nor_by_tensorrt_s_layer(groups):
+    builder, network = new_network()
+
+    def convolved(image):
+        return network.add_convolution_nd(image, 24, (1, 1), WEIGHTS["w"]).get_output(0)
+
+    image = convolved(network.add_input("x", trivet.float32, (1, 24, 64, 64)))
+    gain = network.add_constant((1, 24, 1, 1), WEIGHTS["gain"]).get_output(0)
+    norm = network.add_normalization_v2(image, gain, gain, 0b1100)
+    norm.num_groups = groups
+    network.mark_output(convolved(norm.get_output(0)))
+    network.get_output(0).dtype = trivet.float16
+    assert build(builder, network, trivet.BuilderFlag.FP16).device_memory_size_v2 < 2.2 * 24 * 64 * 64 * 2
 
 
 @pytest.mark.parametrize(

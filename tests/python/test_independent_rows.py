@@ -36,6 +36,8 @@ BY_PAIR = """s = Shape (x)  n = Gather (s, axis0)  {}  i = Unsqueeze (rows, one)
 APART = {
     "products": "p = MatMul (x, w)  y = Add (p, v)",
     "a norm": "y = LayerNormalization (x, v)",
+    "a norm of an image": """t = Transpose <perm = [0, 2, 1]> (x)  u = Unsqueeze (t, minus)
+        y = InstanceNormalization (u, v, v)""",
     "a convolution and a pool": """t = Transpose <perm = [0, 2, 1]> (x)  c = Conv <pads = [1, 1]> (t, filter)
         y = MaxPool <kernel_shape = [2], pads = [1, 0]> (c)""",
     "attention": """h = Reshape (x, heads)  q = Transpose <perm = [0, 2, 1, 3]> (h)

@@ -234,6 +234,9 @@ def test_scales_and_normalizations(sheet):
     by_group = normalization("normalization", s[:3], t[:3], 0b1100, num_groups=3)
     sheet.expect(by_group, groups * s[:3].repeat(2, 0) + t[:3].repeat(2, 0))
     sheet.expect(normalization("normalization_v2", s, t, 0b1100, num_groups=3), groups * s + t)
+    sheet.expect(normalization("normalization_v2", s, t, 0b1110, num_groups=3), groups * s + t)
+    by_line = standardized(x.reshape(2, 3, 2, 2, 3), (2, 4)).reshape(x.shape)
+    sheet.expect(normalization("normalization_v2", s, t, 0b1000, num_groups=3), by_line * s + t)
     sheet.check()
 
 
