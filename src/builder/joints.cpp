@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "builder/trial.h"
+#include "plan/joined_steps.h"
 
 namespace trivet::builder {
 namespace {
@@ -126,8 +127,8 @@ class Joiner {
     return true;
   }
 
-  // A trial's variants are these four, and then the candidates.
-  enum Slot : uint8_t { First, Second, FirstSampler, SecondSampler, Candidates };
+  // A trial's variants are these five, and then the candidates.
+  enum Slot : uint8_t { First, Second, Storer, FirstSampler, SecondSampler, Candidates };
 
   void time(const std::vector<Pair>& pairs) {
     plan::Plan trials{.buffers = t_.plan.buffers};
@@ -139,8 +140,11 @@ class Joiner {
                              t_.backend.loop_action(sampling_loop(open.choice.reference, pair.symbols, samples))};
       };
       std::vector<plan::Variant>& variants = trials.steps.emplace_back().variants;
-      variants = {own_variant(pair.first, pair.symbols), own_variant(pair.second, pair.symbols), sampler(pair.first),
-                  sampler(pair.second)};
+      const plan::Variant& first = own_variant(pair.first, pair.symbols);
+      // A library has a filter of its own, which a trial fills with other values.
+      const bool is_library = std::holds_alternative<plan::CublasCall>(first.action);
+      const plan::Variant storer{0, "store", is_library ? pair.first.choice.candidates.front().action : first.action};
+      variants = {first, own_variant(pair.second, pair.symbols), storer, sampler(pair.first), sampler(pair.second)};
       for (const lower::Candidate& each : pair.joint().candidates) variants.push_back({0, each.tactic, each.action});
     }
     t_.backend.link(trials, t_.progress);
@@ -181,7 +185,7 @@ class Joiner {
       const bool wanted = winner == kApart && time + kLeastGain * in_a_row < times.back();
       if (!wanted && !checks_every_tactic()) break;
       // The second step's reference reads the first's result, which is therefore made last by a kernel that stores it.
-      const plan::Action& storer = pair.joint().stores_between ? joint->action : variants[First].action;
+      const plan::Action& storer = pair.joint().stores_between ? joint->action : variants[Storer].action;
       if (trial.is_right(storer, pair.first.choice.reference, variants[FirstSampler].action, samples) &&
           trial.is_right(joint->action, pair.second.choice.reference, variants[SecondSampler].action, samples)) {
         if (wanted) winner = joint->tactic;
@@ -217,7 +221,7 @@ class Joiner {
                                 .threads = 1,
                                 .arguments = {plan::Address{result_of(second.choice.reference), 0}}};
       prepend(first, guard, joint->tactic, joint->action);
-      prepend(second, guard, std::string(kJoinedTactic), idle);
+      prepend(second, guard, std::string(plan::kJoinedTactic), idle);
       last_joined_ = second.step;
     }
   }

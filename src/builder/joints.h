@@ -1,15 +1,10 @@
 // Chooses where one kernel does two neighbouring steps.
 #pragma once
 
-#include <string_view>
-
 #include "builder/build_timings.h"
 #include "builder/tuning_points.h"
 
 namespace trivet::builder {
-
-// Of the second step, which then has nothing left to do.
-inline constexpr std::string_view kJoinedTactic = "in_previous_step";
 
 struct Tuning {
   plan::Plan& plan;

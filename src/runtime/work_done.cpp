@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "plan/joined_steps.h"
 #include "runtime/infos.h"
 
 namespace trivet::runtime {
@@ -9,9 +10,14 @@ namespace trivet::runtime {
 void WorkDone::add_turn(const plan::Plan& plan, const plan::Step& step, std::span<const int64_t> symbols) {
   last_ = &plan::select_variant(step, symbols);
   ++turns_;
+  if (last_->tactic == plan::kJoinedTactic) return;
   operations_ += plan::total(step.work.operations, symbols);
-  bytes_ += plan::total(step.work.bytes, symbols);
-  if (!step.work.bytes.empty()) return;
+  if (const plan::Step* next = plan::joined_step(plan, step, symbols)) {
+    operations_ += plan::total(next->work.operations, symbols);
+  } else if (!step.work.bytes.empty()) {
+    bytes_ += plan::total(step.work.bytes, symbols);
+    return;
+  }
   const std::vector<plan::BufferId> named = buffers_of(last_->action);
   for (const plan::BufferId id : std::set(named.begin(), named.end())) {
     bytes_ += plan::total({plan.buffers[id].shape}, symbols) * size_of(plan.buffers[id].type);

@@ -1,11 +1,13 @@
 """Kernels that do two steps at once: where they are offered, and that they give the two steps' answers."""
 
+import json
 import re
 
 import numpy as np
 import pytest
 
 import trivet
+from command_helpers import Command
 from onnx_helpers import normal, onnxruntime_outputs, parse, relative_error
 from timing_caches import with_tactics
 
@@ -118,6 +120,25 @@ def test_the_timing_cache_keeps_the_choice(name, caplog):
     tactics = [step.tactic for step in engine.steps]
     assert tactics[tactics.index(tactic) + 1] == "in_previous_step"
     assert engine.run({"x": normal(5, *case[1])})["y"].shape[0] == 5
+
+
+@pytest.mark.usefixtures("nvrtc", "driver")
+def test_the_report_gives_both_steps_work_to_the_first(caplog, trivet_command, tmp_path):
+    caplog.set_level(1, "trivet")
+    case, command, cache = stem(), Command(trivet_command, tmp_path), trivet.TimingCache()
+    build(case, "fp16", timing_cache=cache)
+
+    def steps_with(tactic):
+        build(case, "fp16", timing_cache=forcing(cache, tactic)).save(tmp_path / "engine")
+        command.passes("--loadEngine=engine", "--device=cuda", "--report=page.html")
+        return json.loads(re.search('id="figures"[^>]*>(.*?)</script>', command.read("page.html").decode())[1])["steps"]
+
+    joined, apart = steps_with(offered(caplog)[0]), steps_with("apart")
+    second = [step["tactic"] for step in joined].index("in_previous_step")
+    pair = apart[second - 1 : second + 1]
+    assert joined[second]["operations"] == joined[second]["bytes"] == 0
+    assert joined[second - 1]["operations"] == sum(step["operations"] for step in pair)
+    assert 0 < joined[second - 1]["bytes"] < sum(step["bytes"] for step in pair)
 
 
 @pytest.mark.usefixtures("nvrtc")

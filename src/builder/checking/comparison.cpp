@@ -7,8 +7,8 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "builder/guard/output_error.h"
-#include "builder/joints.h"
 #include "builder/tensor_elements.h"
+#include "plan/joined_steps.h"
 #include "runtime/context.h"
 
 namespace trivet::builder {
@@ -153,8 +153,7 @@ void drop_harmless_sums(std::vector<CheckedTensor>& tensors, const std::set<int>
 // A kernel that does two steps at once may keep what lies between them to itself.
 bool is_skipped(const plan::Plan& plan, const Probe& probe, std::span<const int64_t> symbols) {
   const plan::Variant& variant = plan::select_variant(plan.steps[probe.step], symbols);
-  return probe.step + 1 < std::ssize(plan.steps) &&
-         plan::select_variant(plan.steps[probe.step + 1], symbols).tactic == kJoinedTactic &&
+  return plan::joined_step(plan, plan.steps[probe.step], symbols) != nullptr &&
          std::ranges::count(plan::buffers_of(variant.action), probe.view.buffer) == 0;
 }
 
@@ -230,8 +229,12 @@ std::vector<CheckedTensor> compare_with_reference(const Subject& subject,
 }
 
 void require_same_memory(const plan::Plan& loaded, const plan::Plan& rebuilt) {
-  const auto same_buffer = [](const plan::Buffer& a, const plan::Buffer& b) {
-    return a.type == b.type && to_string(a.shape) == to_string(b.shape);
+  // The tuner empties a constant that only losing tactics would read.
+  const auto is_dropped = [](const plan::Buffer& buffer, const plan::Buffer& other) {
+    return other.kind == plan::BufferKind::Packed && buffer.shape == Shape{0};
+  };
+  const auto same_buffer = [&](const plan::Buffer& a, const plan::Buffer& b) {
+    return (a.type == b.type && to_string(a.shape) == to_string(b.shape)) || is_dropped(a, b) || is_dropped(b, a);
   };
   const auto same_step = [](const plan::Step& a, const plan::Step& b) { return a.name == b.name; };
   if (std::ranges::equal(loaded.buffers, rebuilt.buffers, same_buffer) &&
@@ -239,8 +242,8 @@ void require_same_memory(const plan::Plan& loaded, const plan::Plan& rebuilt) {
     return;
   }
   fail(
-      "the engine has other steps or buffers than a build of this model has. Give the shapes, the precisions and the "
-      "calibration that it was built with, and use the Trivet that built it.");
+      "the engine has other steps or buffers than a build of this model has. Give the shapes, the precisions, the "
+      "tactic sources and the calibration that it was built with, and use the Trivet that built it.");
 }
 
 }  // namespace trivet::builder
