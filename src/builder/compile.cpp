@@ -136,7 +136,8 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
   if (!options.strip_weights) try_checks_of_constants(*graph);
   report_precision(target, options, logger);
   const passes::Precisions precisions = precisions_for(layers, target, options);
-  const bool cublas_lt = gpu && optimizes && !extras.is_trial && can_try_cublas_lt(options, device, logger);
+  // A trial never chooses it, but its buffers must be numbered as the engine's are.
+  const bool cublas_lt = gpu && optimizes && can_try_cublas_lt(options, device, extras.is_trial ? Logger() : logger);
   const auto make_backend = [&](const Logger& own) {
     return gpu ? cuda::make_backend({target, graph->symbols, precisions, cublas_lt}, device.pool(), own)
                : cpu::make_backend();

@@ -357,6 +357,7 @@ void choose_by_estimates(lower::Lowered& lowered, lower::Backend& backend, runti
   const Logger silent;
   Tuner tuner(lowered.plan, backend, device, cache, silent);
   for (const lower::OpenStep& open : lowered.open_steps) tuner.estimate(open);
+  drop_unused_constants(lowered);
 }
 
 }  // namespace trivet::builder

@@ -53,7 +53,7 @@ void check_attributes(const cuda::LaunchConfig& config) {
 }
 
 void execute(const Kernel& kernel) {
-  machine.get<Module>(kernel.function);
+  if (kernel.function != nullptr) machine.get<Module>(kernel.function);
   for (const Region& region : kernel.regions) {
     machine.allocation_of(region).second.seen_by_kernel = true;
     machine.addresses_seen.insert(region.start);
@@ -61,6 +61,13 @@ void execute(const Kernel& kernel) {
 }
 
 }  // namespace
+
+void start(Kernel kernel, Handle stream) {
+  if (!machine.is_capturing(stream)) return execute(kernel);
+  Graph& graph = machine.get<Stream>(stream).captured;
+  graph.nodes.push_back(machine.new_handle());
+  graph.kernels.push_back(std::move(kernel));
+}
 
 extern "C" {
 
@@ -93,11 +100,7 @@ ResultCode cuLaunchKernelEx(const cuda::LaunchConfig* config, Handle function, v
   return call(__func__, Needs::Context, [&] {
     check_geometry(function, config->grid, config->block, config->shared_bytes);
     check_attributes(*config);
-    Kernel kernel = bind_arguments(function, arguments);
-    if (!machine.is_capturing(config->stream)) return execute(kernel);
-    Graph& graph = machine.get<Stream>(config->stream).captured;
-    graph.nodes.push_back(machine.new_handle());
-    graph.kernels.push_back(std::move(kernel));
+    start(bind_arguments(function, arguments), config->stream);
   });
 }
 

@@ -50,7 +50,7 @@ struct Region {
 };
 
 struct Kernel {
-  Handle function = nullptr;
+  Handle function = nullptr;  // Null for cuBLASLt's
   std::vector<Region> regions;
 };
 
@@ -80,6 +80,12 @@ struct Event {
   bool recorded = false;
 };
 
+// Any of cuBLASLt's objects. A matrix has its columns `pitch` elements apart.
+struct Description {
+  uint64_t rows = 0, columns = 0, pitch = 0;
+  std::map<int, uint64_t> attributes;
+};
+
 struct Machine {
   std::map<std::string, int64_t, std::less<>> settings = {{"version", 13000},
                                                           {"init_result", 0},
@@ -96,7 +102,7 @@ struct Machine {
 
   int context_retains = 0;
   uintptr_t last_handle = 0;
-  std::map<Handle, std::variant<Module, Graph, Executable, Stream, Event>> objects;
+  std::map<Handle, std::variant<Module, Graph, Executable, Stream, Event, Description>> objects;
   DevicePointer next_address = kFirstAddress;  // Never reused, so that a stale pointer is always found.
   std::map<DevicePointer, Allocation> allocations;
   std::set<void*> pinned;
@@ -161,6 +167,8 @@ ResultCode call(const char* name, Needs needs, Work work) {
   return fails ? kUnknownError : 0;
 }
 
+// Runs it, or adds it to the stream's capture.
+void start(Kernel kernel, Handle stream);
 // Reads the entry point's parameters and launch bounds.
 Module parse_cubin(const std::byte* image, std::string_view entry);
 // What a tensor map of this driver's covers.
