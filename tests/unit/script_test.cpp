@@ -324,7 +324,8 @@ TEST_F(Tuning, EachProfileHasItsPoints) {
   const Dim n = symbol("n", {1, 1000}, 4);
   plan_.script = {steps({add(buffer(Input, n, "x"), 0, buffer(Output, n, "y"))})};
   plan_.profiles = {{{{"x", {{1}, {4}, {5}}}}}, {{{"x", {{90}, {100}, {1000}}}}}};
-  EXPECT_THAT(sizes_timed(0), ElementsAre(1, 4, 100, 1000));
+  EXPECT_THAT(sizes_timed(0), ElementsAre(1, 2, 4, 100, 200, 400, 1000));
+  EXPECT_THAT(sizes_timed(0, 1), ElementsAre(1, 2, 4, 100, 1000));
 }
 
 TEST_F(Tuning, AGuessServesOnlyTheShapesThatItWasMadeFor) {
@@ -337,9 +338,9 @@ TEST_F(Tuning, AGuessServesOnlyTheShapesThatItWasMadeFor) {
                   steps({add(x, 0, buffer(Activation, n))}),
                   SetSizes{{id(twice)}, {2 * count}},
                   steps({add(x, 0, buffer(Output, twice * n, "y")), add(x, 0, buffer(Output, n, "z"))})};
-  EXPECT_THAT(sizes_timed(1), ElementsAre(1, 10, 62));
+  EXPECT_THAT(sizes_timed(1), ElementsAre(1, 2, 5, 10, 20, 62));
   EXPECT_THAT(sizes_timed(2), ElementsAre(10));
-  EXPECT_THAT(sizes_timed(3), ElementsAre(1, 10, 1000));
+  EXPECT_THAT(sizes_timed(3), ElementsAre(1, 2, 5, 10, 20, 40, 80, 1000));
 }
 
 }  // namespace
