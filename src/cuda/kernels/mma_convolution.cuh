@@ -342,14 +342,15 @@ class MmaConvolution : Config {
     }
   }
 
-  // The compiler cannot move a load above a store, which might be to the same memory. So they are a strip ahead.
+  // The compiler cannot move a load above a store, which might be to the same memory. So they are a strip ahead, where
+  // there are registers for that.
   __forceinline__ void finish(const Sums& sums, const Epilogue& epilogue) const {
+    constexpr int kStrips = kWarpColumns / 4 / kLanes, kAhead = Epilogue::kHasResidual && kSlabs > 3 ? 0 : 1;
     Strip strips[2];
-    load_strip(strips[0], 0);
 #pragma unroll
-    for (int own = 0; own < kWarpColumns / 4; own += kLanes) {
-      if (own + kLanes < kWarpColumns / 4) load_strip(strips[(own / kLanes + 1) % 2], own + kLanes);
-      store_strip(sums, strips[own / kLanes % 2], own, epilogue);
+    for (int i = -kAhead; i < kStrips; ++i) {
+      if (i + kAhead < kStrips) load_strip(strips[(i + kAhead) % 2], (i + kAhead) * kLanes);
+      if (i >= 0) store_strip(sums, strips[i % 2], i * kLanes, epilogue);
     }
   }
 

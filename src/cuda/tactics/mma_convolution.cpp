@@ -43,21 +43,16 @@ constexpr Config kAmpereConfigs[] = {
     {2, 2, 64, 64, 128, 3, 2},
     {2, 2, 64, 64, 64, 4, 2},
     {2, 2, 48, 64, 128, 3, 2},
-    {4, 1, 48, 64, 128, 3, 2},
     {4, 1, 48, 64, 128, 3, 2, true},
     // One block's loads and epilogue overlap another's multiplies.
     {4, 1, 32, 64, 128, 3, 3},
-    {4, 1, 32, 64, 128, 3, 2, true},
     {4, 1, 32, 64, 64, 3, 3},
     {2, 2, 32, 64, 128, 3, 3},
     // Narrow results, and groups.
     {4, 1, 64, 32, 64, 3, 3, true},
     {4, 1, 32, 32, 64, 3, 4, true},
-    {4, 1, 32, 32, 64, 3, 4},
     // About one tile for each multiprocessor, where two blocks on the same one would leave another idle.
-    {2, 2, 48, 64, 128, 5, 1},
     {2, 2, 32, 64, 128, 5, 1},
-    {2, 4, 32, 32, 128, 5, 1},
     // Small problems, which wait for memory.
     {2, 2, 32, 32, 128, 4, 3},
     {2, 1, 16, 32, 128, 6, 2},
@@ -126,14 +121,14 @@ std::vector<Config> configs_for(const Problem& problem, const plan::Target& targ
   for (Config config : is_turing ? Configs(kTuringConfigs) : Configs(kAmpereConfigs)) {
     if (config.columns() > 32 && config.columns() / 2 >= problem.group_channels.range().max) continue;
     config.keeps_in_l1 &= problem.has_window;
-    if (std::ranges::count(configs, config.name(), &Config::name) > 0) continue;
     constexpr int kMostRegisters = 248;
     const int needed = (registers(problem, config) + 7) / 8 * 8;
     if (needed > kMostRegisters) continue;
     config.blocks = std::min(config.blocks, 4 * kLaneRegisters / config.warps() / needed);
     const int fitting = shared_room(target, config.blocks) / config.stage_bytes();
     config.stages = std::clamp(fitting, std::min(config.stages, 3), config.stages);
-    if (config.stages * config.stage_bytes() <= target.shared_bytes) configs.push_back(config);
+    const bool is_new = std::ranges::count(configs, config.name(), &Config::name) == 0;
+    if (is_new && config.stages * config.stage_bytes() <= target.shared_bytes) configs.push_back(config);
   }
   return configs;
 }
@@ -229,25 +224,24 @@ plan::CudaCall call_of(const ConvolutionOperands& operands, const Problem& probl
 
 double microseconds(const Problem& problem, const Config& config, const plan::Target& target,
                     std::span<const int64_t> symbols) {
-  constexpr double kSharedRate = 128, kLoadLatency = 900, kEnds = 2000;  // In the units of hopper.h
+  constexpr double kSharedRate = 128, kBarrier = 100, kEnds = 2400;  // In the units of hopper.h
   const auto value = [&](const Dim& size) { return static_cast<double>(size.evaluate(symbols)); };
   double steps = 0;
   for (size_t term = 0; term < problem.depths.size(); ++term) steps += value(problem.steps(term, config));
   const double sums = config.rows() * config.columns(), bytes = config.stage_bytes();
-  const double result_bytes = sums * (size_of(problem.product.result_type) + problem.product.residual_size());
+  constexpr int kResultCost = 3;  // They are less likely than operands to be in the cache.
+  const double result_bytes =
+      kResultCost * sums * (size_of(problem.product.result_type) + problem.product.residual_size());
   const double multiplies = sums * config.step_bytes / mma_product_rate(target);
   const double reads =
       (config.warps() * (config.warp_rows + config.warp_columns) * config.step_bytes + bytes) / kSharedRate;
-  const double epilogue = sums / 16;
+  const double step = soft_maximum({multiplies, reads}), epilogue = sums / 16;
 
   const double tiles = value(problem.tiles(config)), busiest = std::ceil(tiles / target.multiprocessors);
   const int resident = std::clamp(target.shared_bytes / (config.stages * config.stage_bytes()), 1, config.blocks);
-  const double alone =
-      kEnds + epilogue +
-      steps * std::max(multiplies * 4 / std::min(config.warps(), 4), kLoadLatency / (config.stages - 1));
   const double body = soft_maximum({
-      std::ceil(busiest / resident) * alone,
-      busiest * (steps * soft_maximum({multiplies, reads}) + epilogue),
+      std::ceil(busiest / resident) * (kEnds + epilogue + steps * (step + kBarrier)),
+      busiest * (steps * step + epilogue),
       busiest * (steps * bytes + result_bytes) / kCacheRate,
   });
   return (kLaunch + body) / kCyclesPerMicrosecond;
