@@ -53,7 +53,8 @@ struct Problem {
 
 std::set<Patch> patches_for(const Problem& problem) {
   const ConvolutionProblem& product = problem.product;
-  const int most_registers = is_float(product.element_type) ? 176 : 128;  // Unpacking bytes takes more.
+  // Bytes take more to unpack, and FP32 more while it is on its way.
+  const int most_registers = size_of(product.element_type) == 2 ? 176 : 128;
   std::set<Patch> patches{kPatches[0]};
   for (Patch patch : kPatches) {
     if (size_of(product.result_type) == 1) patch.lanes = 4;  // Bytes are saturated and stored four at a time.
