@@ -18,7 +18,7 @@ from bench.models import seeded_resnet50
 from bench.reference import onnxruntime_session
 from examples.resnet import INPUT
 
-MEAN, DEVIATION = np.float32([124, 116, 104]), np.float32([58, 57, 57.5])
+MEAN, DEVIATION = np.array([[124, 116, 104], [58, 57, 57.5]], np.float32)
 
 
 def for_photos(model: onnx.ModelProto) -> onnx.ModelProto:

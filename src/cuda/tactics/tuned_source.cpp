@@ -106,7 +106,7 @@ std::string scalar_statements(const loop::Program& program, const std::function<
       if (is_loose[id]) return formatted("quick_quotient({})", join(args, ", "));
       return scalar_expression(node, argument_type, args);
     };
-    text += formatted("    const {} v{} = {};\n", register_type(node.type), id, expression());
+    text += formatted("    [[maybe_unused]] const {} v{} = {};\n", register_type(node.type), id, expression());
   }
   return text;
 }
