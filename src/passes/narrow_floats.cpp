@@ -194,9 +194,10 @@ class Narrower {
   // FP32, so there the sum is rounded too.
   void find_shared_operands() {
     if (usual_float(precisions_) != Precision::FP16) return;  // Naming one layer must not round its siblings.
-    std::map<Value, bool> operands;  // Whether each is quantised
+    std::map<Value, bool> operands;                           // Whether each is quantised
     for (const Value node : order_) {
-      const bool is_half = is_float_product(node) && node->is<graph::MatMul>() && operand_types_[node->id] == DType::Float16;
+      const bool is_half =
+          is_float_product(node) && node->is<graph::MatMul>() && operand_types_[node->id] == DType::Float16;
       // Without an FP16 product, nothing has looked for values beyond FP16.
       if (Value operand = is_half ? node->inputs[0] : magnitudes_ ? quantized_operand(node) : nullptr) {
         while (operand->is<graph::Reshape>()) operand = operand->inputs[0];

@@ -133,19 +133,15 @@ def test_a_stripped_rebuild_leaves_wide_what_did_not_fit(moved):
     assert_computes(engine, model)
 
 
-def test_a_cached_rebuild_is_not_used_for_weights_that_break_it(device, nvrtc, tmp_path, monkeypatch):
+def test_a_cached_rebuild_is_not_used_for_weights_that_break_it(driver, nvrtc, tmp_path, monkeypatch):
     monkeypatch.setenv("TRIVET_CACHE_DIR", str(tmp_path))
-    options = {"portable": True, "precision": "int8", "tensor_ranges": {"x": 4, "r": 16}}
-    graph = "(float[8, 16] x) => (float[8, 16] y) { r = Max (x, bound)  y = MatMul (r, w) }"
-    # That GPU has no INT8, so the original assumes nothing of the bound, and a refit may make it negative.
-    original = trivet.compile(
-        parse(graph, bound=np.float32(0), w=normal(16, 16)).SerializeToString(), target="sm_80", **options
-    )
-    for bound in np.float32([0, -9]):
-        original.refit({"bound": bound})
+    model = parse("(float[8, 16] x) => (float[8, 16] y) { y = MatMul (x, w) }", w=normal(16, 16))
+    # A CPU has no FP16, so the original assumes nothing of the weight, and a refit may take it beyond that type.
+    original = trivet.compile(model.SerializeToString(), device="cpu", portable=True, precision="fp16")
+    for factor, precision in [(1, "float16"), (1e6, "tf32")]:
+        original.refit({"w": normal(16, 16) * np.float32(factor)})
         original.save(tmp_path / "engine")
-        engine = trivet.load(tmp_path / "engine", device)
-        assert relative_error(engine.run(INPUTS)["y"], np.maximum(INPUTS["x"], bound) @ normal(16, 16)) < 0.08
+        assert trivet.load(tmp_path / "engine", "cuda").steps[-1].precision == precision
 
 
 def test_a_rebuild_keeps_the_types_that_were_asked_for(moved):

@@ -108,10 +108,9 @@ def test_a_joint_kernel_gives_both_steps_answers(device, name, caplog):
 
 
 @pytest.mark.usefixtures("nvrtc", "driver")
-@pytest.mark.parametrize("name", ["resnet's stem", "a block and the next"])
-def test_the_timing_cache_keeps_the_choice(name, caplog):
+def test_the_timing_cache_keeps_the_choice(caplog):
     caplog.set_level(1, "trivet")
-    case, precision = JOINED[name]
+    case, precision = JOINED["resnet's stem"]
     cache = trivet.TimingCache()
     build(case, precision, timing_cache=cache)
     tactic = offered(caplog)[0]

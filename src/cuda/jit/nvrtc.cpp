@@ -13,13 +13,15 @@
 namespace trivet::cuda {
 namespace {
 
+constexpr ToolkitLibrary kLibrary{"libnvrtc", "cuda_nvrtc", "libnvrtc-builtins"};
+
 void* open_library() {
   if (const char* chosen = std::getenv("TRIVET_NVRTC"); chosen != nullptr && *chosen != '\0') {
-    void* const library = open_library_file(chosen);
+    void* const library = open_library_file(kLibrary, chosen);
     if (library == nullptr) fail("TRIVET_NVRTC names {}, which cannot be loaded. Set it to a libnvrtc.so", chosen);
     return library;
   }
-  if (void* library = open_toolkit_library("libnvrtc", "cuda_nvrtc")) return library;
+  if (void* library = open_toolkit_library(kLibrary)) return library;
   const int newest = newest_usable_cuda();
   fail(
       "building for a GPU needs NVRTC (libnvrtc.so.{}), which was not found. Install it with `pip install {}` or with "

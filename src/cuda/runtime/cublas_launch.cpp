@@ -48,7 +48,8 @@ CublasLaunch::CublasLaunch(const plan::CublasCall& call, const plan::Plan& plan,
     : session_(session),
       has_bias_(call.bias.has_value()),
       has_residual_(call.residual.has_value()),
-      workspace_bytes_(std::max<int64_t>(byte_size(plan.buffers[call.workspace]).evaluate(symbols) - kWorkspaceAlignment, 0)) {
+      workspace_bytes_(
+          std::max<int64_t>(byte_size(plan.buffers[call.workspace]).evaluate(symbols) - kWorkspaceAlignment, 0)) {
   const CublasLt& library = session.library;
   const DType type = plan.buffers[call.result.address.buffer].type;
   const auto at = [&](const plan::Address& address) {

@@ -40,8 +40,8 @@ std::vector<fs::path> package_folders() {
   return folders;
 }
 
-void* open_major_version(std::string_view stem, std::string_view wheel_folder, int major) {
-  const std::string name = formatted("{}.so.{}", stem, major);
+void* open_major_version(const ToolkitLibrary& wanted, int major) {
+  const std::string name = formatted("{}.so.{}", wanted.stem, major);
   if (void* library = dlopen(name.c_str(), RTLD_NOW)) return library;
   std::vector<fs::path> folders;
   for (const std::string& toolkit :
@@ -49,32 +49,32 @@ void* open_major_version(std::string_view stem, std::string_view wheel_folder, i
     if (!toolkit.empty()) folders.push_back(fs::path(toolkit) / "lib64");
   }
   for (const fs::path& packages : package_folders()) {
-    folders.push_back(packages / "nvidia" / (major == 12 ? std::string(wheel_folder) : formatted("cu{}", major)) /
-                      "lib");
+    folders.push_back(packages / "nvidia" /
+                      (major == 12 ? std::string(wanted.wheel_folder) : formatted("cu{}", major)) / "lib");
   }
   for (const fs::path& folder : folders) {
-    if (void* library = open_library_file(folder / name)) return library;
+    if (void* library = open_library_file(wanted, folder / name)) return library;
   }
   return nullptr;
 }
 
 }  // namespace
 
-void* open_library_file(const fs::path& file) {
+void* open_library_file(const ToolkitLibrary& wanted, const fs::path& file) {
   std::error_code ignored;
   if (!fs::exists(file, ignored)) return nullptr;
-  // NVRTC asks the loader for its builtins by name, which finds them in such a folder only if they are loaded already.
+  const std::string companion = formatted("{}.so.", wanted.companion);
   for (const fs::directory_entry& entry : fs::directory_iterator(file.parent_path(), ignored)) {
-    if (entry.path().filename().string().starts_with("libnvrtc-builtins.so.")) dlopen(entry.path().c_str(), RTLD_NOW);
+    if (entry.path().filename().string().starts_with(companion)) dlopen(entry.path().c_str(), RTLD_NOW);
   }
   return dlopen(file.c_str(), RTLD_NOW);
 }
 
 int newest_usable_cuda() { return std::max(installed_driver_version().value_or(13000) / 1000, 12); }
 
-void* open_toolkit_library(std::string_view stem, std::string_view wheel_folder) {
+void* open_toolkit_library(const ToolkitLibrary& wanted) {
   for (int major = newest_usable_cuda(); major >= 12; --major) {
-    if (void* library = open_major_version(stem, wheel_folder, major)) return library;
+    if (void* library = open_major_version(wanted, major)) return library;
   }
   return nullptr;
 }

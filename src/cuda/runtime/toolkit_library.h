@@ -9,10 +9,16 @@ namespace trivet::cuda {
 // A driver runs the code of its own major version and of older ones.
 int newest_usable_cuda();
 
-// The newest usable `stem`.so on the loader's path, in the toolkit, or in NVIDIA's wheels, which for CUDA 12 keep it
-// in nvidia/`wheel_folder`. Null if there is none.
-void* open_toolkit_library(std::string_view stem, std::string_view wheel_folder);
+struct ToolkitLibrary {
+  std::string_view stem;          // Before ".so"
+  std::string_view wheel_folder;  // Within nvidia/, for CUDA 12
+  // The stem of a library beside it that it asks the loader for by name, which finds that only if it is loaded already.
+  std::string_view companion;
+};
 
-void* open_library_file(const std::filesystem::path& file);
+// The newest usable one on the loader's path, in the toolkit, or in NVIDIA's wheels. Null if there is none.
+void* open_toolkit_library(const ToolkitLibrary& wanted);
+
+void* open_library_file(const ToolkitLibrary& wanted, const std::filesystem::path& file);
 
 }  // namespace trivet::cuda
