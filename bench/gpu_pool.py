@@ -157,12 +157,6 @@ def main() -> int:
             if setting == Setting():
                 found = from_python(pool, lambda each: pool.submit(each).result(), images, logits, options.seconds)
                 report("Python, submit", setting, found)
-    for spinners, turn in (2, 100), (5, 100), (3, 250), (5, 250):
-        trivet._native.tune_turns(spinners, turn)  # type: ignore[attr-defined]
-        with trivet.Pool(model) as pool:
-            report(f"run {spinners} {turn}", Setting(), from_python(pool, pool.run, images, logits, options.seconds))
-            found = from_python(pool, lambda each: pool.submit(each).result(), images, logits, options.seconds)
-            report(f"submit {spinners} {turn}", Setting(), found)
     return int(results[0].rate < max(LEAST_GAIN * synchronous, LEAST_SHARE * min(gpu, copies)))
 
 

@@ -205,10 +205,6 @@ void close(PythonPool& self) {
 void bind_pool(nb::module_& module) {
   static const PyType_Slot kSlots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(OutputBuffer::view)}, {0, nullptr}};
   const nb::class_<OutputBuffer> buffer(module, "OutputBuffer", nb::type_slots(kSlots));
-  module.def("tune_turns", [](int spinners, int turn) {
-    GilReleasedInTurn::most_spinners = spinners;
-    GilReleasedInTurn::quick = microseconds(turn);
-  });
   nb::class_<Pending>(module, "Pending").def("wait", wait).def("take", take);
   nb::class_<PythonPool>(module, "Pool")
       .def_static("create", create)
