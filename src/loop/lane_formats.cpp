@@ -61,9 +61,10 @@ typename Format::Wide read(const std::byte* elements, int64_t index) {
 template <class Format>
 void load(void* __restrict lanes, const std::byte* first, int64_t stride, int count) {
   const auto copy = [&](int64_t step) {
+#pragma GCC unroll 4
     for (int i = 0; i < count; ++i) static_cast<typename Format::Wide*>(lanes)[i] = read<Format>(first, i * step);
   };
-  stride == 1 ? copy(1) : (stride == 0 ? copy(0) : copy(stride));
+  stride == 1 ? copy(1) : (stride == 0 ? copy(0) : (stride == 2 && kIsUsual<Format> ? copy(2) : copy(stride)));
 }
 
 template <class Format>
@@ -76,6 +77,7 @@ void gather(void* __restrict lanes, const std::byte* elements, const int64_t* in
 template <class Format>
 void store(std::byte* __restrict first, int64_t stride, const void* lanes, int count) {
   const auto copy = [&](int64_t step) {
+#pragma GCC unroll 4
     for (int i = 0; i < count; ++i) {
       const auto value = Format::narrow(static_cast<const typename Format::Wide*>(lanes)[i]);
       std::memcpy(first + i * step * int64_t{sizeof(value)}, &value, sizeof(value));

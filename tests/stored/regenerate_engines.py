@@ -155,6 +155,12 @@ def pools():
     return Case(graph, {"w": np.round(uniform(6, 4, 1, 1) * 2)}, [{"x": np.round(uniform(1, 4, 5, 5) * 3)}], options)
 
 
+def batches():
+    """The CPU's kernel for a batch of products."""
+    graph = "(float[2, n, 8] a, float[2, 8, 9] b) => (float[2, n, 9] y) { y = MatMul (a, b) }"
+    return Case(graph, {}, [{"a": uniform(2, 10, 8), "b": uniform(2, 8, 9)}])
+
+
 def write_case(name, case, scratch):
     model = case.model()
     files = {f"{name}.onnx": model}
@@ -183,5 +189,5 @@ def without_unread_nodes(serialized):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        for make in functions, products, quantized, control, attention, pools:
+        for make in functions, products, quantized, control, attention, pools, batches:
             write_case(make.__name__, make(), Path(temporary) / "engine")

@@ -105,8 +105,12 @@ __attribute__((flatten)) void shallow_strip(const Tile& given, int64_t height) {
       TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) visit(sums[row][v], row, v);
     }
   };
+  uintptr_t ahead = tile.ahead, fetched = ahead;
   for (int64_t next = 0; next < height; next += kRows) {
     const int64_t top = next + kRows <= height ? next : height - kRows;
+    for (fetched += kRows * tile.ahead_pitch; ahead < fetched; ahead += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+    }
     each([&](Vector& sum, int, int v) { sum = bias[v]; });
     const float* weights = tile.weights;
     const float* const* table = tile.rows + top;

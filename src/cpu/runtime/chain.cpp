@@ -99,10 +99,21 @@ class ChainStep final : public Step {
     }
   }
 
+  // What the first member will read for the next band. It has too little to do to hide that itself.
+  Upcoming next_lines(const Stage& first, int64_t image) const {
+    const Problem& problem = problems_[0];
+    const Problem::Axis& axis = problem.terms[0].down;
+    const int64_t offset =
+        image * problem.terms[0].image_pitch + (lines_read(problem, first.held.end) - axis.pad_before) * axis.pitch;
+    return {reinterpret_cast<uintptr_t>(first.operands[image_operand(problem)]) + offset * sizeof(float),
+            (first.held.end - first.held.begin) * axis.stride * axis.pitch * int64_t{sizeof(float)}};
+  }
+
   // NOLINTNEXTLINE(misc-no-recursion): once for each member
   void make(std::vector<Stage>& stages, size_t index, int64_t image, Lines lines, float* memory) const {
     if (lines.begin >= lines.end) return;
     const Problem& problem = problems_[index];
+    std::optional<Upcoming> upcoming;
     if (index > 0) {
       const Problem& source = problems_[index - 1];
       Stage& before = stages[index - 1];
@@ -119,9 +130,10 @@ class ChainStep final : public Step {
       before.operands[kResultOperand] = stages[index].operands[image_operand(problem)] =
           reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(band) - skipped);
       make(stages, index - 1, image, {needed.begin + kept, needed.end}, memory);
+      upcoming = index == 1 ? next_lines(stages[0], image) : Upcoming{};
     }
     stages[index].step->run_lines(stages[index].operands, image * problem.height + lines.begin,
-                                  image * problem.height + lines.end, memory + band_starts_.back());
+                                  image * problem.height + lines.end, upcoming, memory + band_starts_.back());
   }
 
   ThreadPool& pool_;

@@ -171,7 +171,7 @@ class CpuModule final : public runtime::Module {
     if (call.kernel == kAttentionKernel) return attention_step(call, plan_.buffers, symbols, *processor_);
     if (is_irregular(call)) return irregular_step(call, plan_.buffers, symbols, *processor_);
     Problem problem = make_problem(call, plan_.buffers, symbols);
-    if (problem.pixels() == 0) return nullptr;
+    if (problem.pixels() == 0 || problem.channels == 0) return nullptr;
     if (problem.kernel == Kernel::IntegerMaxPool) return max_pool_step(std::move(problem), *processor_);
     if (problem.kernel == Kernel::BFloat16Direct) {
       return integer_step(std::move(problem), call.epilogue, bfloat16_instructions_of(claim(processor_->integer_isa)),

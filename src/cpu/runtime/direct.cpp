@@ -95,8 +95,10 @@ class DirectStep final : public LineStep {
         strip_columns_(int64_t{processor.instructions.lanes} * processor.instructions.tile_vectors),
         unit_(std::max<int64_t>(kPanel, strip_columns_ / 2)),
         group_units_(divide_up(group_columns_, unit_)),
-        tiles_(problem_.pixels()),
-        grid_(choose_grid(tiles_.count(), problem_.groups * group_units_, grid_rules(unit_, depth_), threads)),
+        tiles_(problem_.is_batched ? problem_.width : problem_.pixels()),
+        grid_(choose_grid(
+            tiles_.count(), problem_.groups * group_units_, grid_rules(unit_, depth_),
+            problem_.is_batched ? static_cast<int>(divide_up(threads, problem_.batch * problem_.height)) : threads)),
         shallow_(is_shallow()) {
     for (int64_t across = 0; across < grid_.column_blocks; ++across) {
       strips_.push_back(strips_between(first_column(across), first_column(across + 1)));
@@ -112,20 +114,29 @@ class DirectStep final : public LineStep {
 
   void run(std::span<std::byte* const> buffers, const Workspace& workspace) override {
     bind(buffers);
-    processor_.pool.parallel_for(grid_.row_blocks * grid_.column_blocks, [this, &workspace](int64_t task, int thread) {
-      const int64_t down = task / grid_.column_blocks;
-      run_block(first_row(down), first_row(down + 1), task % grid_.column_blocks, scratch(workspace.of_thread(thread)));
-    });
+    const int64_t matrices = problem_.is_batched ? problem_.batch * problem_.height : 1;
+    processor_.pool.parallel_for(
+        matrices * grid_.row_blocks * grid_.column_blocks, [this, &workspace](int64_t task, int thread) {
+          const int64_t down = task / grid_.column_blocks % grid_.row_blocks;
+          const int64_t line = task / grid_.column_blocks / grid_.row_blocks, first = line * problem_.width;
+          const auto& [image_pitch, line_pitch] = problem_.filter_pitches;
+          run_block(first + first_row(down), first + first_row(down + 1), task % grid_.column_blocks,
+                    filter_ + line / problem_.height * image_pitch + line % problem_.height * line_pitch, std::nullopt,
+                    scratch(workspace.of_thread(thread)));
+        });
   }
 
-  void run_lines(std::span<std::byte* const> buffers, int64_t begin, int64_t end, float* memory) override {
+  void run_lines(std::span<std::byte* const> buffers, int64_t begin, int64_t end, std::optional<Upcoming> upcoming,
+                 float* memory) override {
     bind(buffers);
     const int64_t first = begin * problem_.width, rows = (end - begin) * problem_.width;
     for (int64_t row = 0, count = 0; row < rows; row += count) {
       count = rows - row > kMostRows && rows - row < kMostRows + kShallowRows ? kMostRows / 2
                                                                               : std::min(kMostRows, rows - row);
       for (int64_t across = 0; across < grid_.column_blocks; ++across) {
-        run_block(first + row, first + row + count, across, scratch(memory));
+        std::optional<Upcoming> part = upcoming;
+        if (part) part = {part->first + part->bytes * row / rows, across == 0 ? part->bytes * count / rows : 0};
+        run_block(first + row, first + row + count, across, filter_, part, scratch(memory));
       }
     }
   }
@@ -153,7 +164,8 @@ class DirectStep final : public LineStep {
   }
 
   bool is_shallow() const {
-    return problem_.kernel == Kernel::Direct && passes_.size() == 1 && depth_ * problem_.channels <= kResidentWeights &&
+    return problem_.kernel != Kernel::Depthwise && passes_.size() == 1 &&
+           depth_ * problem_.channels <= kResidentWeights &&
            (depth_ <= kShallowDepth || group_columns_ <= 2 * kPanel) &&
            tiles_.count() / grid_.row_blocks * tiles_.height(tiles_.count() - 1) >= kShallowRows;
   }
@@ -238,35 +250,48 @@ class DirectStep final : public LineStep {
     return strips;
   }
 
-  void aim(Tile& tile, const Strip& strip, const Pass& pass, const Output& output) const {
+  static void aim(Tile& tile, const float* filter, const Strip& strip, const Pass& pass, const Output& output) {
     tile.group = strip.group;
-    tile.weights = filter_ + strip.weights + pass.start * kPanel;
+    tile.weights = filter + strip.weights + pass.start * kPanel;
     tile.columns = strip.columns;
     tile.output = moved(output, 0, strip.column);
   }
 
   // Each strip's weights are read once, and the rows once for each strip.
-  void run_by_strips(Tile tile, const RowTiles& tiles, int64_t across, const Pass& pass, const Output& output) const {
+  void run_by_strips(Tile tile, const float* filter, const RowTiles& tiles, int64_t across, const Pass& pass,
+                     const Output& output) const {
     const std::vector<Strip>& strips = strips_[across];
     const int64_t afterwards = &pass == &passes_.back() ? strips_[(across + 1) % strips_.size()][0].weights
                                                         : strips[0].weights + (pass.start + pass.depth) * kPanel;
     for (size_t i = 0; i < strips.size(); ++i) {
-      aim(tile, strips[i], pass, output);
+      aim(tile, filter, strips[i], pass, output);
       const int64_t next = i + 1 < strips.size() ? strips[i + 1].weights + pass.start * kPanel : afterwards;
-      run_strip(kernels_[strips[i].vectors - 1], tile, tiles, pass.depth, filter_ + next);
+      run_strip(kernels_[strips[i].vectors - 1], tile, tiles, pass.depth, filter + next);
     }
   }
 
-  // For weights that stay in cache, so that only the result is fetched ahead.
-  void run_shallow(Tile tile, int64_t rows, int64_t across, const Output& output) const {
+  // For weights that stay in cache. The strips share the fetching of the next block's image, guessed to follow this
+  // one's.
+  void run_shallow(Tile tile, const float* filter, int64_t rows, int64_t across, const Output& output,
+                   std::optional<Upcoming> upcoming) const {
+    if (!upcoming) {
+      const Problem::Term& term = problem_.terms[0];
+      const float* last = tile.rows[(tile.segment_count - 1) * tile.table_pitch + rows - 1];
+      const int64_t pixel = std::min(term.across.pitch * term.across.stride, 2 * depth_) * int64_t{sizeof(float)};
+      upcoming = {reinterpret_cast<uintptr_t>(last) + pixel, rows * pixel};
+    }
+    tile.ahead = upcoming->first;
+    tile.ahead_pitch = std::min(upcoming->bytes / (rows * std::ssize(strips_[across])), 8 * depth_);
     tile.ahead_step = rows * output.pitch;
     for (const Strip& strip : strips_[across]) {
-      aim(tile, strip, passes_[0], output);
+      aim(tile, filter, strip, passes_[0], output);
       strip.shallow(tile, rows);
+      tile.ahead += rows * tile.ahead_pitch;
     }
   }
 
-  void run_block(int64_t begin, int64_t end, int64_t across, const Scratch& scratch) const {
+  void run_block(int64_t begin, int64_t end, int64_t across, const float* filter, std::optional<Upcoming> upcoming,
+                 const Scratch& scratch) const {
     const Block block{begin, end - begin, first_column(across), first_column(across + 1) - first_column(across)};
     const RowTiles tiles(block.rows);
     const Output whole = epilogue_.output(block, scratch.sums);
@@ -282,7 +307,8 @@ class DirectStep final : public LineStep {
                       .panel_pitch = depth_ * kPanel,
                       .accumulates = pass.start > 0};
       const Output output = &pass == &passes_.back() ? whole : Output{whole.values, whole.pitch};
-      shallow_ ? run_shallow(tile, block.rows, across, output) : run_by_strips(tile, tiles, across, pass, output);
+      shallow_ ? run_shallow(tile, filter, block.rows, across, output, upcoming)
+               : run_by_strips(tile, filter, tiles, across, pass, output);
     }
     epilogue_.finish(whole, block, scratch.epilogue);
   }

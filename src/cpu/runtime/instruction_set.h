@@ -95,8 +95,8 @@ struct InstructionSet {
   int tile_vectors;
   // In a depthwise tile each segment is one tap, and column c reads element group + c of it.
   TileKernels product, depthwise;
-  // For a product in one pass, by vectors - 1: a whole strip of at least kShallowRows. Instead of weights, it
-  // prefetches the result and the residual `ahead_step` floats on.
+  // For a product in one pass, by vectors - 1: a whole strip of at least kShallowRows. For each row it prefetches
+  // `ahead_pitch` more bytes from `ahead` on, and the result and the residual `ahead_step` floats on.
   void (*shallow[2])(const Tile& first, int64_t height);
   WinogradKernels winograd2, winograd4;
   // Turns the next scores into weights, and shrinks the sums of the earlier ones to match. The counts fill whole

@@ -18,6 +18,7 @@ Problem empty_problem(const plan::CpuCall& call) {
   }
   Problem problem{};
   problem.kernel = static_cast<Kernel>(call.kernel);
+  problem.is_batched = problem.kernel == Kernel::BatchedDirect;
   const bool pools = is_pool(problem.kernel);
   const int64_t epilogue_operands = pools ? 0 : std::ssize(call.epilogue.operands) - 2;
   const int64_t terms = std::ssize(call.operands) - first_image(problem.kernel) - epilogue_operands;
@@ -35,8 +36,9 @@ void check_epilogue(const loop::Program& epilogue, Kernel kernel) {
 }
 
 void check_sizes(const Problem& problem) {
-  check_well_formed(std::min({problem.batch, problem.height, problem.width}) >= 0 && problem.channels > 0 &&
-                        problem.groups > 0 && problem.channels % problem.groups == 0,
+  check_well_formed(std::min({problem.batch, problem.height, problem.width}) >= 0 &&
+                        problem.channels >= (problem.is_batched ? 0 : 1) && problem.groups > 0 &&
+                        problem.channels % problem.groups == 0,
                     "a size of its result is wrong");
   check_well_formed(problem.kernel == Kernel::Direct || depth_run(problem.kernel) > 1 || problem.groups == 1,
                     "it has groups");
@@ -76,7 +78,11 @@ std::vector<Access> accesses(const Problem& p, const loop::Program& epilogue) {
   std::vector<Access> all = {{pools ? p.image_type : epilogue.operands.back(),
                               {Dim(p.batch) * p.height * p.width, p.channels},
                               {p.result_pitch, 1}}};
-  if (!pools) all.push_back({takes_integers(p.kernel) ? DType::Int8 : p.image_type, {filter_elements(p)}, {1}});
+  if (!pools) {
+    all.push_back({takes_integers(p.kernel) ? DType::Int8 : p.image_type,
+                   {p.is_batched ? p.batch : 1, p.is_batched ? p.height : 1, filter_elements(p)},
+                   {p.filter_pitches[0], p.filter_pitches[1], 1}});
+  }
   for (const Problem::Term& term : p.terms) {
     all.push_back({p.image_type,
                    {p.batch, term.down.extent, term.across.extent, Dim(term.channels) * p.groups},

@@ -23,8 +23,9 @@ enum class Kernel : uint8_t {
   MaxPool = 8,
   SumPool = 9,
   BFloat16Direct = 10,  // It sums in FP32. A panel is [depth / 2][kPanel][2], with the depth padded to whole pairs.
+  BatchedDirect = 11,   // In FP32. Each line of pixels has a filter of its own.
 };
-inline constexpr Kernel kLastKernel = Kernel::BFloat16Direct;
+inline constexpr Kernel kLastKernel = Kernel::BatchedDirect;
 
 inline bool takes_integers(Kernel kernel) {
   return kernel == Kernel::IntegerDirect || kernel == Kernel::IntegerDepthwise || kernel == Kernel::IntegerMaxPool;
@@ -78,6 +79,8 @@ struct ProductSizes {
   Size groups;
   std::vector<Term> terms;
   std::vector<std::array<Size, 4>> operand_strides;
+  bool is_batched = false;               // Its kernel says so.
+  std::array<Size, 2> filter_pitches{};  // From image to image, and from line to line
 
   // In the order in which a call stores them.
   std::vector<Size*> fields() {
@@ -91,6 +94,7 @@ struct ProductSizes {
     for (auto& strides : operand_strides) {
       for (Size& stride : strides) all.push_back(&stride);
     }
+    if (is_batched) all.insert(all.end(), {filter_pitches.data(), filter_pitches.data() + 1});
     return all;
   }
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 #include "base/isa.h"
@@ -19,10 +20,18 @@ class Step {
   virtual void run(std::span<std::byte* const> buffers, const Workspace& workspace) = 0;
 };
 
+// Memory that will be read soon. It need not be valid.
+struct Upcoming {
+  uintptr_t first = 0;
+  int64_t bytes = 0;
+};
+
 // A product that can also make some lines of its result, counted through the batch, on the caller's thread.
 class LineStep : public Step {
  public:
-  virtual void run_lines(std::span<std::byte* const> buffers, int64_t begin, int64_t end, float* scratch) = 0;
+  // It may prefetch `upcoming` in place of its own image.
+  virtual void run_lines(std::span<std::byte* const> buffers, int64_t begin, int64_t end,
+                         std::optional<Upcoming> upcoming, float* scratch) = 0;
 };
 
 inline const InstructionSet& instructions_of([[maybe_unused]] Isa isa) {

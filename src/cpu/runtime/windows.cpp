@@ -49,7 +49,8 @@ class WindowStep final : public LineStep {
     });
   }
 
-  void run_lines(std::span<std::byte* const> buffers, int64_t begin, int64_t end, float* scratch) override {
+  void run_lines(std::span<std::byte* const> buffers, int64_t begin, int64_t end, std::optional<Upcoming> /*upcoming*/,
+                 float* scratch) override {
     bind(buffers);
     for (int64_t line = begin; line < end; ++line) {
       for (int64_t x = 0; x < problem_.width; x += piece_pixels_) run_piece(line, x, scratch);

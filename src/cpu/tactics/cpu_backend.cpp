@@ -21,6 +21,7 @@ using lower::Product;
 std::string tactic_name(Kernel kernel) {
   if (const int side = winograd_side(kernel)) return formatted("winograd {0}x{0}", side);
   if (kernel == Kernel::BFloat16Direct) return "direct bf16";
+  if (kernel == Kernel::BatchedDirect) return "direct batch";
   if (kernel == Kernel::SumPool) return "sum pool";
   const char* method = is_pool(kernel) ? "max pool" : (is_depthwise(kernel) ? "depthwise" : "direct");
   return formatted("{}{}", method, takes_integers(kernel) ? " int8" : "");
@@ -75,6 +76,7 @@ double estimate(Kernel kernel, const Product& product) {
 class KernelChooser {
  public:
   Kernel choose(const Product& product) {
+    if (product.is_batched) return Kernel::BatchedDirect;
     if (!is_float(product.terms[0].image->type)) {
       return has_lone_channels(product) ? Kernel::IntegerDepthwise : Kernel::IntegerDirect;
     }
@@ -130,15 +132,22 @@ class CpuBackend final : public lower::Backend {
   bool joins_in_place() const override { return true; }
 
   bool has_tactic_for(const Product& product) const override {
-    return !product.is_batched && std::ranges::none_of(product.terms, [](const Product::Term& term) {
-      return element_count(term.filter->shape) == 0;
-    });
+    if (product.is_batched) {
+      // Each matrix is packed first, which takes as long as a few rows do.
+      const Range depth = product.terms[0].image->shape[3].range();
+      return is_float(product.terms[0].image->type) && size_of(product.terms[0].image->type) > 1 && depth.min > 0 &&
+             std::min({product.shape[2].range().max, product.shape[3].range().max, depth.max}) >= kShallowRows;
+    }
+    return std::ranges::none_of(product.terms,
+                                [](const Product::Term& term) { return element_count(term.filter->shape) == 0; });
   }
 
   void add_product(const Product& product, const lower::View& result, lower::StepBuilder& builder) override {
     const Kernel kernel = chooser_.choose(product);
     const int64_t groups = is_depthwise(kernel) ? 1 : product.groups;
     ProductSizes<Dim> sizes = result_sizes(result, groups);
+    sizes.is_batched = product.is_batched;
+    if (sizes.is_batched) sizes.filter_pitches = batch_pitches(product.terms[0].filter);
     plan::CpuCall call{.kernel = static_cast<int>(kernel),
                        .operands = {result.address(), {pack_filter(kernel, product, builder)}},
                        .epilogue = product.epilogue};

@@ -56,10 +56,25 @@ Value winograd_filter(Value filter, int side) {
 
 }  // namespace
 
+std::array<Dim, 2> batch_pitches(graph::Value filters) {
+  const Shape& shape = filters->shape;
+  const Dim matrix = round_up(shape[2], kPanel) * shape[3];
+  return {shape[0] == 1 ? 0 : shape[1] * matrix, shape[1] == 1 ? 0 : matrix};
+}
+
 plan::BufferId pack_filter(Kernel kernel, const lower::Product& product, lower::StepBuilder& builder) {
   std::vector<Value> filters;
   for (const lower::Product::Term& term : product.terms) {
     filters.push_back(keeps_types(kernel) ? term.filter : graph::cast(term.filter, DType::Float32));
+  }
+  if (kernel == Kernel::BatchedDirect) {
+    const Shape& shape = filters[0]->shape;
+    const Dim elements = shape[0] * shape[1] * round_up(shape[2], kPanel) * shape[3];
+    return builder.pack(filters[0], elements,
+                        [pitches = batch_pitches(filters[0]), depth = shape[3]](std::span<const Dim> index) {
+                          return index[0] * pitches[0] + index[1] * pitches[1] +
+                                 (floor_div(index[2], kPanel) * depth + index[3]) * kPanel + mod(index[2], kPanel);
+                        });
   }
   if (const int side = winograd_side(kernel)) return pack_panels(winograd_filter(filters[0], side), 1, builder);
 
