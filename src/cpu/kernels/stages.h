@@ -61,6 +61,8 @@ class StageTile {
     const std::byte* first = stage.rows + (finish_.row + row_) * stage.pitch + (finish_.column + column_) * kBytes;
     const Vector zero = splat(stage.zero);
     combine(stage.operand, [&](Vector x, Vector scale, int row, int v) {
+      // The same place in the next task
+      if (v == 0) __builtin_prefetch(first + (finish_.height + row) * stage.pitch, 0, 2);
       // Rows past the end read the first again, and are never stored.
       return plus(x, (load_floats(first + (row < rows_ ? row * stage.pitch : 0) + v * kLanes * kBytes) - zero) * scale);
     });
@@ -113,6 +115,7 @@ class StageTile {
     std::byte* first = finish_.result + row_ * pitch + column_;
     TRIVET_UNROLL for (int row = 0; row < kRows; ++row) {
       if (row >= rows_) return;
+      __builtin_prefetch(first + (finish_.height + row) * pitch, 0, 2);
       Words levels[kVectors];
       TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) levels[v] =
           kVectors == 4 ? nearly_saturated<kSigned>(values_[row][v]) : saturated<kSigned>(values_[row][v]);

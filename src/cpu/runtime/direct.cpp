@@ -14,7 +14,7 @@ namespace trivet::cpu {
 namespace {
 
 // A task's rows by one pass's depth stay in the second-level cache, with its sums and two strips of weights.
-constexpr int64_t kMostRows = 96;
+constexpr int64_t kMostRows = 144;
 constexpr int64_t kMostColumns = 512;
 constexpr int64_t kMostDepth = 512;
 // Weights of at most this many floats stay there whole.
