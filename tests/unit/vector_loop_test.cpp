@@ -142,6 +142,28 @@ TEST(VectorLoop, GivesTheInterpretersValuesAndTouchesNothingPastItsOperands) {
   EXPECT_GT(taken, kCases / 2);
 }
 
+TEST(VectorLoop, ThreadsShareALongReduction) {
+  constexpr int64_t kCount = 70'001;
+  for (const Op function : {Op::Add, Op::Min, Op::Max}) {
+    loop::Builder b{Shape()};
+    const int terms = b.add_operand(DType::Float32);
+    const ValueId total =
+        b.reduce(function, Shape{kCount}, [&](std::span<const Dim> i) { return b.load(terms, i[0]); });
+    b.store(b.add_operand(DType::Float32), 0, total);
+    std::vector<float> values(kCount, 1);
+    values[30'000] = -4;
+    values.back() = 7;
+    for (const auto& processor : each_processor(3)) {
+      float result = 0;
+      const auto step = vector_loop_step({b.program(), {0, 1}}, {}, *processor);
+      ASSERT_NE(step, nullptr);
+      step->run(std::array{reinterpret_cast<std::byte*>(values.data()), reinterpret_cast<std::byte*>(&result)},
+                Workspace(step->workspace_size(), 3));
+      EXPECT_EQ(result, function == Op::Add ? kCount + 1 : (function == Op::Min ? -4 : 7));
+    }
+  }
+}
+
 TEST(VectorLoop, ItsFunctionsAreWithinAFewUnitsOfTheLastPlace) {
   const auto of = [](loop::Builder& b, Op op, ValueId x) { return b.apply(op, DType::Float32, std::array{x}); };
   const auto logistic = [&](loop::Builder& b, ValueId x, double above, double below) {

@@ -188,12 +188,23 @@ class VectorLoopStep final : public Step {
     for (const int variable : plan_.others) blocks_ *= plan_.extents[variable];
     const int64_t block_elements = block_rows_ * block_columns_ * std::min(turns, kTaskElements);
     tasks_ = std::clamp<int64_t>(blocks_ / divide_up(kTaskElements, block_elements), 1, 8L * processor.pool.threads());
+    if (blocks_ == 1 && columns_ == 1 && plan_.reductions.size() == 1 && turns > kTaskElements) {
+      shared_pieces_.resize(divide_up(turns, kPieceElements));
+    }
   }
 
   WorkspaceSize workspace_size() const override { return {.per_thread = scratch(nullptr).size}; }
 
   void run(std::span<std::byte* const> buffers, const Workspace& workspace) override {
     for (size_t i = 0; i < buffers_.size(); ++i) operands_[i] = buffers[buffers_[i]];
+    processor_.pool.parallel_for(std::ssize(shared_pieces_), [this, &workspace](int64_t piece, int thread) {
+      const Scratch own = scratch(workspace.of_thread(thread));
+      const Reduction& reduction = plan_.reductions[0];
+      std::fill_n(own.point, plan_.extents.size(), 0);
+      const int64_t turn = own.point[reduction.variable] = piece * kPieceElements;
+      fold_piece(reduction, 1, std::min(kPieceElements, plan_.extents[reduction.variable] - turn),
+                 &shared_pieces_[piece], own);
+    });
     processor_.pool.parallel_for(tasks_, [this, &workspace](int64_t task, int thread) {
       const Scratch own = scratch(workspace.of_thread(thread));
       const int64_t end = part_start(blocks_, tasks_, task + 1);
@@ -263,12 +274,16 @@ class VectorLoopStep final : public Step {
     const int64_t turns = plan_.extents[reduction.variable];
     const int64_t piece = reduction.is_along_rows ? kPieceElements : kMostPieceRows;
     int64_t& turn = scratch.point[reduction.variable];
-    fold_piece(reduction, count, std::min(piece, turns), totals, scratch);
+    const auto fold_next = [&](float* to) {
+      if (shared_pieces_.empty()) return fold_piece(reduction, count, std::min(piece, turns - turn), to, scratch);
+      *to = shared_pieces_[turn / piece];
+    };
+    fold_next(totals);
     if (turns <= piece) return;
     double* wide = scratch.wide_totals;
     std::copy_n(totals, count, wide);
     for (turn = piece; turn < turns; turn += piece) {
-      fold_piece(reduction, count, std::min(piece, turns - turn), scratch.piece_totals, scratch);
+      fold_next(scratch.piece_totals);
       for (int64_t i = 0; i < count; ++i) {
         const double next = scratch.piece_totals[i];
         if (reduction.folding == Folding::Add) {
@@ -310,6 +325,7 @@ class VectorLoopStep final : public Step {
   int64_t rows_, columns_;
   int64_t block_rows_ = 1, block_columns_ = 1, blocks_ = 1, tasks_ = 1;
   std::vector<std::byte*> operands_;
+  std::vector<float> shared_pieces_;  // If the result is one long reduction: its pieces' totals, from all the threads
 };
 
 }  // namespace
