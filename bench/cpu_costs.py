@@ -11,12 +11,18 @@ import re
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from bench import cpu_contenders
-from bench.cpu_contenders import CONTENDERS, Inputs, installed_contenders, race, speed_up
+from bench.cpu_contenders import CONTENDERS, Inputs, Run, installed_contenders, race, speed_up
 
 CALLS = 100
+
+
+def repeat(run: Run) -> None:
+    for _ in range(CALLS):
+        run()
 
 
 def start(contender: str, path: Path, inputs: Inputs, threads: int) -> tuple[float, float]:
@@ -62,7 +68,7 @@ def main() -> None:
 
     digit = images("Input3", 1, 28, 28)(1)
     runs = {name: CONTENDERS[name](third_party_file("mnist"), digit, arguments.threads) for name in names}
-    seconds = race({name: lambda run=run: [run() for _ in range(CALLS)] for name, run in runs.items()}, rounds=3)  # type: ignore[misc]
+    seconds = race({name: partial(repeat, run) for name, run in runs.items()}, rounds=3)
     print_row("MNIST, one call, µs", {name: 1e6 * own / CALLS for name, own in seconds.items()})
 
     for model in arguments.models:
