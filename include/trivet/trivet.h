@@ -8,6 +8,7 @@
 #include "trivet/inspect.h"
 #include "trivet/operators.h"
 #include "trivet/plugins.h"
+#include "trivet/pool.h"
 #include "trivet/refitter.h"
 #include "trivet/roofline.h"
 #include "trivet/streams.h"
