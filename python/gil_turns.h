@@ -97,7 +97,7 @@ class GilReleasedInTurn {
         has_expired = end != Clock::time_point();
         break;
       }
-      if (now - start > kQuick) std::this_thread::yield();                // The turn's thread may have no core.
+      if (now - start > kQuick) std::this_thread::yield();                 // The turn's thread may have no core.
       if (now - start > 10 * kQuick) std::this_thread::sleep_for(kQuick);  // Another thread keeps the GIL.
     }
     --all.spinning;
