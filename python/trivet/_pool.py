@@ -1,7 +1,9 @@
 """Running one engine for many threads."""
 
+import atexit
 import concurrent.futures
 import ctypes
+import logging
 import math
 import os
 import threading
@@ -20,6 +22,7 @@ from trivet._model import Model
 
 Outputs: TypeAlias = dict[str, NDArray[Any]]
 _FOREVER = 2**62  # In microseconds
+_FORKED = "a pool's threads do not survive a fork: load the model again in this process, and make another pool"
 
 
 class QueueFull(Error):
@@ -53,6 +56,7 @@ class Future(concurrent.futures.Future[Outputs]):
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") or name.startswith("__"):
             raise AttributeError(name)
+        self._check_process()
         state: concurrent.futures.Future[Outputs] = concurrent.futures.Future()
         state.set_running_or_notify_cancel()
         with self._lock:
@@ -65,14 +69,11 @@ class Future(concurrent.futures.Future[Outputs]):
     def __await__(self) -> Generator[Any, None, Outputs]:
         import asyncio  # It takes time, and whoever awaits has it already.
 
+        self._check_process()
         return asyncio.wrap_future(self).__await__()
 
     def result(self, timeout: float | None = None) -> Outputs:
-        if threading.current_thread() is threading.main_thread() and not self._pending.wait(0):
-            return super().result(timeout)  # Ctrl-C can end this wait.
-        if not self._pending.wait(_FOREVER if timeout is None else _microseconds(max(timeout, 0), "timeout")):
-            raise concurrent.futures.TimeoutError
-        answer = self._taken()
+        answer = self._waited(timeout)
         if isinstance(answer, Error):
             raise answer
         return answer
@@ -81,11 +82,21 @@ class Future(concurrent.futures.Future[Outputs]):
         return self._pending.wait(0)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        # With the answer there, the courier's turn need not be waited for.
-        if not self._pending.wait(0):
-            return super().exception(timeout)
-        answer = self._taken()
+        answer = self._waited(timeout)
         return answer if isinstance(answer, Error) else None
+
+    def _check_process(self) -> None:
+        if self._courier.is_inherited and not self.done():
+            raise Error(_FORKED)
+
+    def _waited(self, timeout: float | None) -> Outputs | Error:
+        """Only the main thread waits for the courier, so a callback, which the courier runs, may wait too."""
+        self._check_process()
+        if threading.current_thread() is threading.main_thread() and not self._pending.wait(0):
+            super().exception(timeout)  # Ctrl-C can end this wait.
+        elif not self._pending.wait(_FOREVER if timeout is None else _microseconds(max(timeout, 0), "timeout")):
+            raise concurrent.futures.TimeoutError
+        return self._taken()
 
     def _taken(self) -> Outputs | Error:
         with self._lock:
@@ -141,7 +152,8 @@ class Pool:
         with model._lock:
             self._pool = _native.Pool.create(model._engine, *options)
         self._courier = _Courier(self._pool, model)
-        weakref.finalize(self, self._courier.close)
+        # The garbage collector may call this in a thread that holds a lock which the courier needs.
+        weakref.finalize(self, self._courier.close, patience=0.5)
 
     def __enter__(self) -> "Pool":
         return self
@@ -183,7 +195,7 @@ class Pool:
 
     def _arrays(self, inputs: Mapping[str, Any]) -> list[NDArray[Any]]:
         if self._courier.is_inherited:
-            raise Error("a pool's threads do not survive a fork: make another pool in this process")
+            raise Error(_FORKED)
         if type(inputs) is not dict or inputs.keys() != self._inputs.keys():
             arguments.check_names(inputs, self._inputs, "inputs", need_all=True)
         arrays = []
@@ -217,12 +229,13 @@ class _Courier:
         if not self._pool.subscribe(future._pending, id(future)):
             self._futures.pop(id(future))._settle()
 
-    def close(self) -> None:
+    def close(self, patience: float | None = None) -> None:
+        """Waits for every answer, and then for the callbacks for up to `patience` seconds."""
         if self.is_inherited:
             return
         self._pool.close()
         if threading.current_thread() is not self._thread:
-            self._thread.join()
+            self._thread.join(patience)
 
     def abandon(self) -> None:
         """In a forked process, where releasing the pool would wait for threads that are not there."""
@@ -232,7 +245,10 @@ class _Courier:
     def _deliver(self) -> None:
         while tickets := self._pool.collect():
             for ticket in tickets:
-                self._futures.pop(ticket)._settle()
+                try:
+                    self._futures.pop(ticket)._settle()
+                except BaseException:  # Such as a callback's sys.exit(), which must not strand the other futures
+                    logging.getLogger("concurrent.futures").exception("a callback of a pool's future failed")
 
 
 _couriers: weakref.WeakSet[_Courier] = weakref.WeakSet()
@@ -243,6 +259,12 @@ def _abandon_all() -> None:
         courier.abandon()
 
 
+def _close_all() -> None:
+    for courier in list(_couriers):
+        courier.close()
+
+
+atexit.register(_close_all)
 os.register_at_fork(after_in_child=_abandon_all)
 
 

@@ -6,6 +6,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 
 import numpy as np
 
@@ -46,6 +47,13 @@ def read(connection):
     response = connection.getresponse()
     body = response.read()
     return response.status, json.loads(body) if response.getheader("Content-Type") == "application/json" else body
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 def request_for(x, **changes):

@@ -19,6 +19,7 @@ import pytest
 
 import trivet
 from onnx_helpers import assert_same, compile_exact, normal, onnxruntime_outputs, parse
+from serve_helpers import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 # No batch is due before a test ends, so only a full one runs.
@@ -286,26 +287,88 @@ def test_a_futures_callback_may_close_the_pool(affine):
     assert closed.wait(30)
 
 
+def test_a_callback_may_wait_for_another_future_or_try_to_exit(affine, caplog):
+    with trivet.Pool(affine, contexts=1, max_batch=2, max_delay=NEVER) as pool:
+        first, seen = pool.submit(request()), []
+        first.add_done_callback(lambda _: seen.append(pool.submit(request(2)).exception(10)))
+        first.add_done_callback(lambda _: sys.exit())
+        pool.run(request())
+        later = pool.submit(request())
+        later.add_done_callback(lambda _: seen.append("later"))
+        wait_until(lambda: "SystemExit" in caplog.text)
+    assert seen == [None, "later"]
+
+
+def test_a_pool_may_be_collected_under_a_lock_that_a_callback_needs(affine):
+    pool, lock, seen = trivet.Pool(affine, max_delay=NEVER), threading.Lock(), []
+    pool.submit(request()).add_done_callback(lambda _: seen.append(lock.acquire(timeout=10)))
+    with lock:
+        del pool
+    wait_until(lambda: seen)
+    assert seen == [True]
+
+
+def test_a_task_that_stops_waiting_leaves_the_future_whole(affine):
+    async def give_up_and_return():
+        future = pool.submit(request())
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(future, 0.001)
+        pool.close()
+        return await future
+
+    pool = trivet.Pool(affine, max_delay=NEVER)
+    assert_answers(asyncio.run(give_up_and_return()), request())
+
+
 def test_a_process_may_fork_and_exit_with_a_pool_open(tmp_path):
     compile_exact(AFFINE, "cpu").save(tmp_path / "engine")
     script = """
-import os, sys, numpy, trivet
+import os, sys, time, numpy, trivet
 pool = trivet.Pool(trivet.load(sys.argv[1]), max_delay=600)
 inputs = {"x": numpy.ones((1, 1, 8), "float32")}
-pool.submit(inputs).add_done_callback(lambda _: print("answered"))
+future = pool.submit(inputs)
+future.add_done_callback(lambda _: (time.sleep(0.6), print("answered")))
 if os.fork() == 0:
-    try:
-        pool.run(inputs)
-    except trivet.Error as error:
-        print(error)
+    for call in lambda: pool.run(inputs), future.result, future.exception, future.__await__:
+        try:
+            call()
+        except trivet.Error as error:
+            print(error)
 else:
     assert os.wait()[1] == 0
 """
     lines = subprocess.check_output([sys.executable, "-c", script, tmp_path / "engine"], text=True, timeout=60)
     assert lines.splitlines() == [
-        "a pool's threads do not survive a fork: make another pool in this process",
+        *["a pool's threads do not survive a fork: load the model again in this process, and make another pool"] * 4,
         "answered",
     ]
+
+
+def test_a_process_may_fork_and_exit_while_threads_take_turns_at_the_gil(tmp_path):
+    compile_exact(AFFINE, "cpu").save(tmp_path / "engine")
+    script = """
+import os, sys, threading, numpy, trivet
+def crowd():
+    pool, served = trivet.Pool(trivet.load(sys.argv[1], threads=1)), threading.Semaphore(0)
+    def send(inputs={"x": numpy.ones((1, 1, 8), "float32")}):
+        for _ in range(20):
+            pool.run(inputs)
+        served.release()
+        try:
+            while True:
+                pool.run(inputs)
+        except trivet.Error:
+            pass
+    for _ in range(12):
+        threading.Thread(target=send, daemon=True).start()
+    assert all(served.acquire(timeout=30) for _ in range(12))
+crowd()
+if os.fork() == 0:
+    crowd()
+else:
+    print(os.wait()[1])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "engine"], timeout=60) == b"0\n"
 
 
 def test_on_a_gpu_requests_allocate_and_record_nothing(driver, nvrtc):
