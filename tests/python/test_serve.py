@@ -2,10 +2,10 @@
 
 import gzip
 import json
+import resource
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -15,7 +15,7 @@ import pytest
 
 import trivet
 from onnx_helpers import compile_exact, normal, parse
-from serve_helpers import LINEAR, W, read, request_for, serving
+from serve_helpers import LINEAR, W, read, request_for, serving, wait_until
 
 for package in "starlette", "uvicorn", "prometheus_client":
     pytest.importorskip(package)
@@ -27,7 +27,7 @@ X = normal(2, 4)
 TYPES = {"bool": "BOOL", "float16": "FP16", "float": "FP32", "double": "FP64"} | {
     f"{kind}{bits}": f"{kind.upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
 }
-ODD_NAME = "моя модель 1.5"
+ODD_NAME = 'моя "модель" {1.5}\\n'
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +41,7 @@ def files(tmp_path_factory):
     onnx.save(
         parse("(int8[n] i) => (float[n, 3] y) { j = Cast <to = 7> (i) y = Gather (w, j) }", w=W), folder / "table.onnx"
     )
+    onnx.save(parse("(int64[2] x) => (float[a, b] y) { y = ConstantOfShape (x) }"), folder / "fill.onnx")
     return folder
 
 
@@ -77,6 +78,7 @@ def test_health_and_metadata(client, device):
         "types",
         "scalar",
         "table",
+        "fill",
         ODD_NAME,
     }
     metadata = client.get_model_metadata(ODD_NAME)
@@ -157,6 +159,10 @@ def indices(*data):
     return {"inputs": [{"name": "i", "datatype": "INT8", "shape": [len(data)], "data": data}]}
 
 
+def fill(*shape):
+    return request_for(np.array(shape), datatype="INT64") | {"parameters": {"binary_data_output": True}}
+
+
 REFUSED = [
     (INFER, request_for(X, name="z"), None, 400, "has no input 'z'; it has ['x']"),
     (INFER, request_for(X, datatype="FP16"), None, 400, "input 'x' has the datatype FP16, but the model takes FP32"),
@@ -193,6 +199,14 @@ REFUSED = [
     ("/v2/models/table/infer", indices(1.5), None, 400, "holds 1.5, which is not of the datatype INT8"),
     ("/v2/models/table/infer", indices(128), None, 400, "outside the range of the datatype INT8"),
     ("/v2/models/table/infer", indices(1, 4), None, 400, "the model cannot run on these inputs"),
+    (
+        "/v2/models/scalar/infer",
+        request_for(np.array(3.4e38), datatype="BF16"),
+        None,
+        400,
+        "range of the datatype BF16",
+    ),
+    ("/v2/models/fill/infer", fill(2**30, 2**30), None, 413, "too large for any memory"),
     ("/v2/models/other/infer", b"{}", None, 404, "there is no model 'other'"),
     ("/v2/nothing", None, None, 404, "GET /v2/nothing"),
     (INFER, None, None, 405, "GET"),
@@ -217,11 +231,11 @@ def test_metrics(server):
     assert server.metric("trivet_buffered_bytes") == 0
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
+def test_a_models_name_stays_text_in_the_metrics(server):
+    from prometheus_client.parser import text_string_to_metric_families
+
+    families = text_string_to_metric_families(server.ask("/metrics")[1].decode())
+    assert ODD_NAME in {sample.labels.get("model") for family in families for sample in family.samples}
 
 
 def start_request(connection, length):
@@ -260,6 +274,21 @@ def test_limits_shed_requests_and_sigterm_finishes_the_rest(files):
         wait_until(lambda: not is_listening())
         first.send(body)
         assert read(first)[0] == 200
+        assert server.process.wait(30) == 0
+
+
+def test_the_server_outlives_a_lack_of_memory_and_drops_a_client_that_does_not_read(files):
+    path, flags = "/v2/models/fill/infer", ("--device=cpu", "--timeout=0.5", "--max-body=1e30")
+    with serving(files / "fill.onnx", *flags) as server, server.connect() as idle:
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (2**40, 2**40))  # In case the system overcommits
+        body = gzip.compress(json.dumps(fill(2**20, 2**20)).encode())
+        status, answer = server.ask(path, body, {"Content-Encoding": "gzip"})
+        assert (status, answer["error"][:13]) == (503, "out of memory")
+
+        idle.request("POST", path, json.dumps(fill(4096, 2048)))
+        unread = idle.getresponse()
+        assert unread.status == 200
+        server.process.terminate()
         assert server.process.wait(30) == 0
 
 

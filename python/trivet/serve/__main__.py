@@ -48,7 +48,13 @@ def _parse_arguments() -> argparse.Namespace:
     add("--max-body", type=mebibytes, default=limits.max_body, metavar="MIB", help="of a request (413); default 64")
     add("--max-queue", type=int, default=limits.max_queue, help="requests under way to a model (503); default 256")
     add("--max-buffered", type=mebibytes, default=limits.max_buffered, metavar="MIB", help="of all (503); default 512")
-    add("--timeout", type=float, default=limits.timeout, metavar="SECONDS", help="to send a body (408); default 60")
+    add(
+        "--timeout",
+        type=float,
+        default=limits.timeout,
+        metavar="SECONDS",
+        help="to send a body (408) or take one; default 60",
+    )
 
     add = parser.add_argument_group("on Ray").add_argument
     add("--replicas", type=int, help="serve from this many replicas")
@@ -104,6 +110,8 @@ def _leave(*_: object) -> NoReturn:
 def _serve_here(options: argparse.Namespace, files: dict[str, Path], limits: Limits, listener: socket.socket) -> None:
     import uvicorn
 
+    from trivet.serve._connections import impatient_protocol
+
     for library in options.plugins:
         load_plugin_library(library)
     pools: dict[str, list[Pool]] = {name: [] for name in files}
@@ -118,7 +126,14 @@ def _serve_here(options: argparse.Namespace, files: dict[str, Path], limits: Lim
             print(f"{name}: on {model.device_description}; a request is joined {joining}", file=sys.stderr)
 
     app = create_app(pools, limits)
-    config = uvicorn.Config(app, ws="none", log_level="warning", access_log=False, timeout_keep_alive=_IDLE_SECONDS)
+    config = uvicorn.Config(
+        app,
+        http=impatient_protocol(limits.timeout),
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        timeout_keep_alive=_IDLE_SECONDS,
+    )
     # Uvicorn takes the signal, finishes what it has accepted, and then raises it again.
     signal.signal(signal.SIGTERM, _leave)
     listener.listen(config.backlog)

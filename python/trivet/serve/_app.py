@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
-from trivet import Error, Pool, QueueFull, trivet_version
+from trivet import Error, Pool, trivet_version
 from trivet.serve._bodies import Budget, Limits, length_header, receive_body, send_response
 from trivet.serve._protocol import VERSION, Refusal, Signature, to_json
 
@@ -24,8 +25,12 @@ __all__ = ["Limits", "create_app"]
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _CLIENT_LEFT = 499  # Only the metrics see it.
-# How the runtime's messages begin when a run fails because of its data.
-_BAD_DATA = ("the model cannot run", "the inputs ")
+# The runtime's errors have no codes, so these know them by their messages.
+_STATUSES = {
+    400: re.compile("the model cannot run|the inputs "),
+    413: re.compile("a tensor of shape .* is too large"),
+    503: re.compile(r"the pool is closed|the pool's queue is full|out of (\w+ )?memory"),
+}
 _BUCKETS = [scale * 10.0**power for power in range(-3, 2) for scale in (1, 2.5, 5)]
 
 
@@ -173,13 +178,12 @@ class _Server(Collector):
         try:
             future = pool.submit(inference.inputs, timeout=0)
         except Error as error:
-            is_busy = isinstance(error, QueueFull) or str(error) in ("the pool is closed", "out of memory")
-            raise Refusal(503 if is_busy else 400, str(error)) from None
+            raise _refusal(error, otherwise=400) from None
         inference.inputs.clear()  # The pool has its own copy.
         try:
             outputs = await future
         except Error as error:
-            raise Refusal(400 if str(error).startswith(_BAD_DATA) else 500, str(error)) from None
+            raise _refusal(error, otherwise=500) from None
         body, json_length = signature.write(inference, outputs)
         if json_length is None:
             return Response(body, media_type="application/json")
@@ -210,6 +214,11 @@ class _Upload:
         if will_close and (self._has_begun or "Expect" not in request.headers):
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(drain(), timeout)
+
+
+def _refusal(error: Error, otherwise: int) -> Refusal:
+    status = next((status for status, start in _STATUSES.items() if start.match(str(error))), otherwise)
+    return Refusal(status, str(error))
 
 
 def _json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
@@ -84,7 +85,8 @@ async def receive_body(request: Request, limits: Limits, hold: Callable[[int], N
         received = 0
         async for chunk in request.stream():
             received += len(chunk)
-            body.extend(inflater.decompress(chunk, limits.max_body + 1 - len(body)) if inflater else chunk)
+            room = int(min(limits.max_body + 1 - len(body), sys.maxsize))
+            body.extend(inflater.decompress(chunk, room) if inflater else chunk)
             check(max(received, len(body)))
 
     check(length_header(request, "Content-Length") or 0)

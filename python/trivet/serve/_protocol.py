@@ -205,7 +205,13 @@ def _from_json(data: list[Any], shape: list[int], info: TensorInfo, owner: str) 
     try:
         if allowed == {int} and data and (min(data) < np.iinfo(info.dtype).min or max(data) > np.iinfo(info.dtype).max):
             raise OverflowError
-        with np.errstate(over="raise"):
-            return np.array(data, np.float64).astype(info.dtype) if float in allowed else np.array(data, info.dtype)
+        if float not in allowed:
+            return np.array(data, info.dtype)
+        given = np.array(data, np.float64)
+        with np.errstate(over="ignore"):  # It misses some of bfloat16's.
+            array = given.astype(info.dtype)
+        if (np.isinf(array) != np.isinf(given)).any():
+            raise OverflowError
+        return array
     except ArithmeticError:
         raise Refusal(400, f"{owner} holds a number outside the range of the datatype {_datatype(info)}") from None
