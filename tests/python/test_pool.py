@@ -293,9 +293,8 @@ def test_a_callback_may_wait_for_another_future_or_try_to_exit(affine, caplog):
         first.add_done_callback(lambda _: seen.append(pool.submit(request(2)).exception(10)))
         first.add_done_callback(lambda _: sys.exit())
         pool.run(request())
-        later = pool.submit(request())
-        later.add_done_callback(lambda _: seen.append("later"))
         wait_until(lambda: "SystemExit" in caplog.text)
+        pool.submit(request()).add_done_callback(lambda _: seen.append("later"))
     assert seen == [None, "later"]
 
 
