@@ -11,6 +11,7 @@
 
 #include "conversions.h"
 #include "trivet/builder.h"
+#include "trivet/interrupt.h"
 
 namespace trivet {
 namespace {
@@ -45,6 +46,13 @@ class Callbacks {
       };
     }
     return options;
+  }
+
+  // Python handles a signal only when it is asked to, or runs code of its own.
+  bool wants_to_stop() {
+    return !call([] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    });
   }
 
   void rethrow() const {
@@ -87,6 +95,7 @@ Engine build_engine(const Network& network, const Device& device, const Options&
   const BuildOptions connected = callbacks.connected();
   Result<Engine> engine = [&] {
     const GilReleased release;
+    const InterruptCheck check([&] { return callbacks.wants_to_stop(); });
     return build(network, device, connected);
   }();
   callbacks.rethrow();

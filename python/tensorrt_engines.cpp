@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tensorrt_conversions.h"
+#include "trivet/interrupt.h"
 #include "trivet/tensorrt/NvInferBuilder.h"
 #include "trivet/tensorrt/NvInferNetwork.h"
 #include "trivet/tensorrt/NvInferRuntime.h"
@@ -13,6 +14,24 @@ namespace trivet::tensorrt {
 namespace {
 
 using namespace nvinfer1;
+
+// Python handles a signal only when it is asked to, or runs code of its own. One that came while a logger ran has
+// become a pending call.
+bool a_signal_raises() {
+  const GilHeld acquire;
+  try {
+    if (Py_MakePendingCalls() != 0) throw nb::python_error();
+    return false;
+  } catch (...) {
+    Callback::report_current_exception();
+    return true;
+  }
+}
+
+struct StoppedBySignals : InterruptCheck {
+  StoppedBySignals() : InterruptCheck(a_signal_raises) {}
+};
+using AsABuild = nb::call_guard<GilReleased, StoppedBySignals>;
 
 // Runs `call` on the addresses, without the GIL. Those that a short list lacks are null, which the library reports.
 template <class Call>
@@ -116,10 +135,10 @@ void bind_builder(nb::module_& module) {
       .TRIVET_METHOD(IBuilder, createNetwork, kOwned)
       .TRIVET_METHOD(IBuilder, createBuilderConfig, kOwned)
       .TRIVET_METHOD(IBuilder, createOptimizationProfile)
-      .TRIVET_METHOD(IBuilder, buildSerializedNetwork, kOwned, WithoutGil())
-      .TRIVET_METHOD(IBuilder, buildSerializedNetworkToStream, WithoutGil())
-      .TRIVET_METHOD(IBuilder, buildEngineWithConfig, kOwned, WithoutGil())
-      .TRIVET_METHOD(IBuilder, buildCudaEngine, kOwned, WithoutGil())
+      .TRIVET_METHOD(IBuilder, buildSerializedNetwork, kOwned, AsABuild())
+      .TRIVET_METHOD(IBuilder, buildSerializedNetworkToStream, AsABuild())
+      .TRIVET_METHOD(IBuilder, buildEngineWithConfig, kOwned, AsABuild())
+      .TRIVET_METHOD(IBuilder, buildCudaEngine, kOwned, AsABuild())
       .TRIVET_METHOD(IBuilder, isNetworkSupported, WithoutGil())
       .TRIVET_METHOD(IBuilder, platformHasFastFp16)
       .TRIVET_METHOD(IBuilder, platformHasFastInt8)

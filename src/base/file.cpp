@@ -131,26 +131,50 @@ void write_in_place(const fs::path& file, Pieces pieces) {
   sink.finish_writing();
 }
 
-// The name is short whatever the file's is, so that a name of the greatest length still works.
-int create_temporary_beside(const fs::path& file, fs::path& temporary) {
+// Calls `create` with names beside the file until one is not taken, and returns what it does. The name is short
+// whatever the file's is, so that a name of the greatest length still works.
+template <class Create>
+int create_temporary_beside(const fs::path& file, fs::path& temporary, Create create) {
   static std::atomic<uint64_t> counter = 0;
   while (true) {
     temporary = file.parent_path() / formatted(".trivet-{}-{}.tmp", ::getpid(), counter++);
-    const int number = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (number >= 0 || errno != EEXIST) return number;
+    const int result = create(temporary.c_str());
+    if (result >= 0 || errno != EEXIST) return result;
   }
+}
+
+void fill(const Descriptor& sink, Pieces pieces, const struct stat* replaced) {
+  if (replaced) ::fchmod(sink.get(), replaced->st_mode & 0777);
+  write_all(sink, pieces);
+  // The old contents go only once the new ones are on the disk.
+  if (replaced && ::fdatasync(sink.get()) != 0 && errno != EINVAL) fail_with_errno("write the file");
+}
+
+// The file gets its temporary name only once it is whole, so that a process which is killed leaves nothing behind.
+// Returns no name if the system cannot do that.
+fs::path write_then_name(const fs::path& file, Pieces pieces, const struct stat* replaced) {
+  const int number = ::open((file.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (number < 0) return {};
+  const Descriptor sink(number, "create a file in its folder");
+  fill(sink, pieces, replaced);
+  const std::string unnamed = formatted("/proc/self/fd/{}", number);
+  const auto link = [&](const char* name) {
+    return ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW);
+  };
+  fs::path temporary;
+  return create_temporary_beside(file, temporary, link) == 0 ? temporary : fs::path();
 }
 
 void write_by_rename(const fs::path& file, Pieces pieces, const struct stat* replaced) {
   if (replaced && ::access(file.c_str(), W_OK) != 0) fail_with_errno("write the file");
-  fs::path temporary;
-  Descriptor sink(create_temporary_beside(file, temporary), "create a file in its folder");
+  fs::path temporary = write_then_name(file, pieces, replaced);
   try {
-    if (replaced) ::fchmod(sink.get(), replaced->st_mode & 0777);
-    write_all(sink, pieces);
-    // The old contents go only once the new ones are on the disk.
-    if (replaced && ::fdatasync(sink.get()) != 0 && errno != EINVAL) fail_with_errno("write the file");
-    sink.finish_writing();
+    if (temporary.empty()) {
+      const auto create = [](const char* name) { return ::open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666); };
+      Descriptor sink(create_temporary_beside(file, temporary, create), "create a file in its folder");
+      fill(sink, pieces, replaced);
+      sink.finish_writing();
+    }
     if (::rename(temporary.c_str(), file.c_str()) != 0) fail_with_errno("write the file");
   } catch (...) {
     ::unlink(temporary.c_str());

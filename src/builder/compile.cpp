@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "builder/constants.h"
 #include "builder/layer_types.h"
@@ -14,6 +15,7 @@
 #include "cuda/runtime/cublas_lt.h"
 #include "cuda/tactics/cuda_backend.h"
 #include "graph/independent_rows.h"
+#include "lower/folded_size.h"
 #include "lower/host_calls.h"
 #include "network/expand.h"
 #include "network/input_shapes.h"
@@ -160,19 +162,24 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
 
   const std::unique_ptr<lower::Backend> backend = make_backend(logger);
   lower::Lowered lowered = lower::lower(*graph, *backend, optimizes);
+  lower::check_folded_size(lowered.plan.buffers);
   if (extras.after_lowering) extras.after_lowering(*graph, lowered, options);
   plan::Plan& plan = lowered.plan;
   plan.target = target;
   plan.profiles = profiles;
 
+  const Progress progress = [&](std::string_view phase, size_t done, size_t total) {
+    stop_if_interrupted();
+    if (options.progress) options.progress(phase, done, total);
+  };
   if (extras.is_trial) {
     choose_by_estimates(lowered, *backend, device, timings);
   } else {
-    tune(lowered, *backend, device, timings, options.progress, logger);
+    tune(lowered, *backend, device, timings, progress, logger);
   }
   // Before linking, so that a kernel which does not compile can be looked at.
   if (!options.dump_kernels.empty()) dump_sources(backend->sources(plan), options.dump_kernels, logger);
-  backend->link(plan, options.progress);
+  backend->link(plan, progress);
   plan.target.shared_bytes = most_shared_bytes(plan);
 
   annotations.insert(options.annotations.begin(), options.annotations.end());
@@ -183,9 +190,9 @@ plan::Plan run_pipeline(const network::Network& network, runtime::Device& device
       if (buffer.kind == plan::BufferKind::Weight) buffer.data = {};
     }
   } else {
-    if (options.progress) options.progress("Packing weights", 0, 1);
+    progress("Packing weights", 0, 1);
     runtime::run_recipes(plan, device.pool());
-    if (options.progress) options.progress("Packing weights", 1, 1);
+    progress("Packing weights", 1, 1);
   }
   plan.fingerprints = network.fingerprints;
   if (options.portable) plan.source = source_of(plan, network, options);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/interrupt.h"
 #include "builder/batch_cutter.h"
 #include "formats/weight_file.h"
 
@@ -75,6 +76,7 @@ void read_samples(const network::Network& network, std::span<const Profile> prof
                   const Progress& progress, std::string_view phase, const BatchVisitor& visit) {
   BatchCutter cutter(network, profiles, visit);
   const Tally tally = [&](size_t done, size_t total) {
+    stop_if_interrupted();
     if (progress) progress(phase, done, total);
   };
   if (calibration.batches) {

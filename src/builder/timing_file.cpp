@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 
 namespace trivet::builder {
@@ -26,6 +27,7 @@ class FileLock {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
     while (!try_lock(file)) {
       if (std::chrono::steady_clock::now() > deadline) fail("{}: another process keeps the file locked", file.native());
+      stop_if_interrupted();
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
   }

@@ -4,12 +4,15 @@
 
 #include "base/error.h"
 #include "base/flat_map.h"
+#include "base/overloaded.h"
 
 namespace trivet::formats {
 namespace {
 
 // Each function may call the next one twice, so a small file can stand for any number of nodes.
 constexpr int kMostInlinedNodes = 250'000;
+// Each of those nodes has its own copy of its names and attributes, which may be of any length.
+constexpr size_t kMostInlinedMebibytes = 512;
 
 template <class T>
 OnnxTensor tensor_of(DType type, Dims shape, const std::vector<T>& values) {
@@ -47,6 +50,36 @@ OnnxTensor constant_of(const OnnxNode& node) {
 bool is_plain_identity(const OnnxNode& node) {
   return node.op == "Identity" && node.domain.empty() && node.inputs.size() == 1 && node.outputs.size() == 1 &&
          !node.outputs[0].empty() && node.attributes.empty();
+}
+
+// These tell roughly how much memory a copy takes. A tensor's elements are shared, and a subgraph is counted apart.
+
+size_t footprint(const std::string& text) { return sizeof(std::string) + text.size(); }
+
+size_t footprint(const OnnxTensor& tensor) {
+  return sizeof tensor + tensor.name.size() + tensor.shape.size() * sizeof(int64_t);
+}
+
+size_t footprint(const OnnxPort& port) {
+  size_t bytes = sizeof port + port.name.size();
+  if (!port.shape) return bytes;
+  for (const OnnxAxis& axis : *port.shape) bytes += footprint(axis.name);
+  return bytes;
+}
+
+size_t footprint(const OnnxAttribute& attribute) {
+  const auto of_texts = [](const std::vector<std::string>& texts) {
+    size_t bytes = 0;
+    for (const std::string& text : texts) bytes += footprint(text);
+    return bytes;
+  };
+  return std::visit(Overloaded{[](const std::string& text) { return footprint(text); },
+                               [](const OnnxTensor& tensor) { return footprint(tensor); },
+                               [](const OnnxPort& port) { return footprint(port); },
+                               [](const std::vector<int64_t>& list) { return std::span(list).size_bytes(); },
+                               [](const std::vector<float>& list) { return std::span(list).size_bytes(); }, of_texts,
+                               [](const auto& small) { return sizeof small; }},
+                    attribute);
 }
 
 struct Scope;
@@ -110,7 +143,14 @@ class Flattener {
  private:
   using Key = std::tuple<std::string_view, std::string_view, std::string_view>;
 
+  void count_copy(size_t bytes) {
+    if (open_calls_ == 0 || (inlined_bytes_ += bytes) <= kMostInlinedMebibytes << 20) return;
+    fail("the model's function calls stand for too many names and attributes: the limit is {} MiB",
+         kMostInlinedMebibytes);
+  }
+
   std::string unique(const std::string& wanted) {
+    count_copy(footprint(wanted));
     std::string name = wanted;
     while (!taken_.insert(name)) name = formatted("{}#{}", wanted, ++repeats_[wanted] + 1);
     return name;
@@ -129,9 +169,13 @@ class Flattener {
 
   // A name that nothing here defines gets one that nothing anywhere does, and is an error if it is needed.
   std::string resolve(const std::string& name, Scope& scope) {
+    count_copy(footprint(name));
     if (name.empty()) return name;
     for (const Scope* around = &scope; around; around = around->parent) {
-      if (const auto found = around->names.find(name); found != around->names.end()) return found->second;
+      const auto found = around->names.find(name);
+      if (found == around->names.end()) continue;
+      count_copy(found->second.size());
+      return found->second;
     }
     declare(name, scope);
     return scope.names[name];
@@ -140,6 +184,7 @@ class Flattener {
   void add_constant(OnnxTensor constant, const std::string& name) {
     if (!constants_.try_emplace(name, model_.constants.size()).second) fail(R"(two constants are named "{}")", name);
     constant.name = name;
+    count_copy(footprint(constant));
     model_.constants.push_back(std::move(constant));
   }
 
@@ -153,6 +198,7 @@ class Flattener {
     OnnxGraph flat;
     for (const OnnxTensor& tensor : graph.initializers) add_constant(tensor, resolve(tensor.name, scope));
     for (OnnxPort port : graph.inputs) {
+      count_copy(footprint(port));
       port.name = resolve(port.name, scope);
       if (!constants_.contains(port.name)) flat.inputs.push_back(std::move(port));
     }
@@ -162,6 +208,7 @@ class Flattener {
       for (size_t i = first; i < flat.nodes.size(); ++i) flat.nodes[i].position = position;
     }
     for (OnnxPort port : graph.outputs) {
+      count_copy(footprint(port));
       port.name = resolve(port.name, scope);
       flat.outputs.push_back(std::move(port));
     }
@@ -172,6 +219,7 @@ class Flattener {
     if (open_calls_ > 0 && ++inlined_nodes_ > kMostInlinedNodes) {
       fail("the model's function calls stand for too many nodes: the limit is {}", kMostInlinedNodes);
     }
+    check_node_count(++nodes_);
     OnnxNode node{.op = from.op, .domain = from.domain};
     if (!from.name.empty()) node.name = scope.call->prefix + from.name;
     if (const auto opset = scope.call->opsets.find(from.domain); opset != scope.call->opsets.end()) {
@@ -179,8 +227,10 @@ class Flattener {
     }
     for (const std::string& name : from.inputs) node.inputs.push_back(resolve(name, scope));
     for (const std::string& name : from.outputs) node.outputs.push_back(resolve(name, scope));
+    count_copy(node.op.size() + node.domain.size() + node.name.size());
 
     const Arguments arguments = arguments_of(from, scope);
+    for (const auto& [name, argument] : arguments) count_copy(footprint(name) + sizeof(OnnxAttribute));
     if (const auto found = functions_.find(Key(from.domain, from.op, from.overload)); found != functions_.end()) {
       inline_call(node, *found->second, arguments, *scope.call, depth + 1, flat);
       return;
@@ -215,6 +265,7 @@ class Flattener {
 
   OnnxAttribute flatten_argument(const Argument& argument, int depth) {
     const auto* subgraph = std::get_if<OnnxSubgraph>(argument.value);
+    count_copy(footprint(*argument.value));
     if (!subgraph) return *argument.value;
     Scope scope{argument.scope->call, argument.scope};
     return std::make_shared<const OnnxGraph>(flatten_graph(**subgraph, scope, depth + 1));
@@ -266,9 +317,13 @@ class Flattener {
       if (is_new) continue;
       copies.push_back({.op = "Identity", .version = 1, .inputs = {entry->second}, .outputs = {node.outputs[i]}});
     }
-    declare_outputs(function.nodes, scope);
 
     ++open_calls_;
+    count_copy(footprint(prefix));
+    for (const auto& [domain, version] : call.opsets) count_copy(footprint(domain));
+    for (const auto& [name, otherwise] : function.attributes) count_copy(footprint(name));
+    for (const std::string& name : function.inputs) count_copy(footprint(name));
+    declare_outputs(function.nodes, scope);
     for (const OnnxNode& inner : function.nodes) flatten_node(inner, scope, depth, flat);
     --open_calls_;
     for (OnnxNode& copy : copies) add_node(std::move(copy), flat);
@@ -280,6 +335,7 @@ class Flattener {
   FlatSet<std::string> taken_;
   FlatMap<std::string, int> repeats_;
   int open_calls_ = 0, inlined_nodes_ = 0;
+  size_t nodes_ = 0, inlined_bytes_ = 0;
 };
 
 }  // namespace

@@ -165,6 +165,13 @@ OnnxNode read_node(const Bytes& message, ExternalFiles& files, int depth) {
   return node;
 }
 
+// A node takes a hundred times more memory than its bytes may, so they are counted before they are read.
+void count_nodes(const Bytes& message, int node_field) {
+  size_t count = 0;
+  for (MessageReader reader(message); const auto field = reader.next();) count += field->number() == node_field ? 1 : 0;
+  check_node_count(count);
+}
+
 }  // namespace
 
 void check_nesting(int depth) {
@@ -172,9 +179,15 @@ void check_nesting(int depth) {
   fail("subgraphs and function calls are nested too deeply: the limit is {} levels", kDeepestNesting);
 }
 
+void check_node_count(size_t count) {
+  constexpr size_t kMostNodes = 1'000'000;
+  if (count > kMostNodes) fail("the model has too many nodes: the limit is {}", kMostNodes);
+}
+
 OnnxGraph read_graph(const Bytes& message, ExternalFiles& files, int depth) {
   enum : uint8_t { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
   check_nesting(depth);
+  count_nodes(message, kNode);
   OnnxGraph graph;
   for (MessageReader reader(message); const auto field = reader.next();) {
     switch (field->number()) {
@@ -192,6 +205,7 @@ OnnxGraph read_graph(const Bytes& message, ExternalFiles& files, int depth) {
 OnnxFunction read_function(const Bytes& message, ExternalFiles& files) {
   enum : uint8_t { kName = 1, kInput = 4, kOutput = 5, kAttribute = 6, kNode = 7 };
   enum : uint8_t { kOpset = 9, kDomain = 10, kDefault = 11, kOverload = 13 };
+  count_nodes(message, kNode);
   OnnxFunction function;
   for (MessageReader reader(message); const auto field = reader.next();) {
     switch (field->number()) {

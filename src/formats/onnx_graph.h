@@ -24,5 +24,7 @@ void read_opset(const Bytes& message, Opsets& opsets);
 
 // Fails past kDeepestNesting.
 void check_nesting(int depth);
+// Fails past the limit on a model's nodes.
+void check_node_count(size_t count);
 
 }  // namespace trivet::formats

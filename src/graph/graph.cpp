@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 
 namespace trivet::graph {
 namespace {
@@ -16,6 +17,7 @@ bool is_constant(const Node& node) {
 }  // namespace
 
 Value Graph::add(Op op, std::vector<Value> operands, DType type, Shape shape) {
+  stop_if_interrupted();
   if (shape.size() > kMaxRank) fail("a tensor has {} axes; the limit is {}", shape.size(), kMaxRank);
   Node node{std::move(op), std::move(operands), type, std::move(shape)};
   // Also refuses a tensor whose size overflows.

@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "graph/known_values.h"
 #include "loop/interpreter.h"
+#include "lower/folded_size.h"
 #include "lower/fusion.h"
 #include "lower/layout.h"
 #include "lower/loop_emitter.h"
@@ -85,6 +86,7 @@ plan::ComputeSizes compute_on_host(Value value, std::vector<plan::Buffer>& buffe
 Bytes evaluate_constant(Value value) {
   std::vector<plan::Buffer> buffers;
   const plan::ComputeSizes command = make_calls(value, buffers, {});
+  check_folded_size(buffers);
   for (plan::Buffer& buffer : buffers) {
     if (buffer.kind == plan::BufferKind::Host) buffer.data = Bytes(std::vector<std::byte>(byte_size(buffer).value()));
   }

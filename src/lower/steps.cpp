@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "graph/assume.h"
 #include "graph/plugin.h"
 #include "lower/loop_emitter.h"
@@ -238,10 +239,12 @@ plan::BufferId Steps::pack(Value value, const Dim& elements, const Placement& pl
 plan::BufferId Steps::scratch(DType type, const Dim& elements) { return allocate(type, {elements}).buffer; }
 
 void Steps::add_step(std::string tactic, plan::Action action) {
+  stop_if_interrupted();
   plan_.steps.emplace_back(next_step_).variants = {{0, std::move(tactic), std::move(action)}};
 }
 
 void Steps::add_step(Choice choice) {
+  stop_if_interrupted();
   open_steps_.push_back({plan_.steps.size(), std::move(choice)});
   plan_.steps.push_back(next_step_);
 }

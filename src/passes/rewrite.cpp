@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "graph/build.h"
 
 namespace trivet::passes {
@@ -40,6 +41,7 @@ void rewrite_knowing_originals(graph::Graph& graph, const std::function<Value(Va
   std::vector<Value> replacements(graph.node_count());
   Uses uses;
   for (const Value node : nodes) {
+    stop_if_interrupted();
     graph.current_origins = node->origins;
     const graph::InScope own(graph, node->scope);
     std::vector<Value> inputs;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/interrupt.h"
 #include "loop/interpreter.h"
 #include "runtime/arena.h"
 
@@ -75,6 +76,7 @@ void run_recipes(const plan::Plan& plan, const BufferSet& wanted, std::vector<By
 
   std::vector<std::byte*> operands;
   for (const plan::LoopCall* recipe : recipes) {
+    stop_if_interrupted();
     operands.clear();
     for (const plan::BufferId id : recipe->operands) operands.push_back(operand_memory(plan.buffers[id], data[id]));
     loop::Interpreter(recipe->program, {}, pool).run(operands);

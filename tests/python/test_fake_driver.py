@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import re
 
 import numpy as np
 import onnx
@@ -227,7 +228,8 @@ def test_running_out_of_memory_is_said_and_survived(files, driver):
     driver.set(memory=200_000)
     for _ in range(2):
         engine.run(images(1))
-    assert "out of GPU memory" in error_of(lambda: engine.run(images(40)))
+    needed = re.search(r"out of GPU memory: ([\d.]+) MiB more are needed", error_of(lambda: engine.run(images(40))))
+    assert 0.1 < float(needed[1]) < 2  # The images alone take 0.35 MiB.
     assert engine.run(images(1))["y"].shape[0] == 1
 
 

@@ -2,6 +2,8 @@
 
 #include <new>
 
+#include "base/interrupt.h"
+
 namespace trivet::api {
 namespace {
 
@@ -10,6 +12,8 @@ Status describe_current_exception() {
     throw;
   } catch (const Error& error) {
     return Status::failure(error.what());
+  } catch (const Interrupted& interruption) {
+    return Status::failure(interruption.what());
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
