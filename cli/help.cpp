@@ -34,7 +34,9 @@ std::string help_text() {
   trivet --loadEngine=model.engine --loadInputs=image:cat.npy --exportOutput=out.json
   trivet --loadEngine=model.engine --streams=4 --exportTimes=trace.json
 )";
-  for (const Subcommand& each : subcommands()) text += formatted("  trivet {} {}\n", each.name, each.usage);
+  for (const Subcommand& each : subcommands()) {
+    text += formatted("  trivet {}{}{}\n", each.name, each.usage.empty() ? "" : " ", each.usage);
+  }
   text += R"(  trivet --help, -h or --version
 
 SHAPES is NAME:1x3x224x224,... A NAME may be 'quoted', and may hold one * that matches any text.

@@ -1,37 +1,23 @@
 #include "layer_info.h"
 
+#include "check.h"
 #include "console.h"
 #include "export.h"
 #include "runtime/spelling.h"
 #include "tensorrt/annotations.h"
-#include "tensorrt/running/loaded_engine.h"
+#include "trivet/layers.h"
 
 namespace trivet::cli {
 namespace {
 
-class InspectorLogger final : public nvinfer1::ILogger {
- public:
-  void log(Severity /*severity*/, const char* message) noexcept override { last = message; }
-
-  std::string last;
-};
-
-std::string inspected(const Engine& engine, bool json) {
-  using enum nvinfer1::LayerInformationFormat;
-  InspectorLogger logger;
-  const std::unique_ptr<nvinfer1::IEngineInspector> inspector(
-      tensorrt::make_inspector(tensorrt::Reporter(logger), std::make_shared<tensorrt::LoadedEngine>(engine)));
-  const char* const text = inspector->getEngineInformation(json ? kJSON : kONELINE);
-  if (text == nullptr) throw Error(logger.last);
-  return text;
-}
-
 std::string describe(const Engine& engine, const Options& options, bool json) {
   // With no flag, the engine's own setting holds, if it has one.
   const bool has_setting = engine.annotations().contains(tensorrt::keys::kVerbosity);
-  if (options.layer_detail ? options.layer_detail == LayerDetail::All : has_setting) return inspected(engine, json);
+  if (options.layer_detail ? options.layer_detail == LayerDetail::All : has_setting) {
+    return check(layer_information(engine, json));
+  }
 
-  std::vector<std::string> layers = layer_names(engine), bindings;
+  std::vector<std::string> layers = check(layer_names(engine)), bindings;
   if (options.layer_detail == LayerDetail::None) layers.assign(layers.size(), "");
   for (const auto* side : {&engine.inputs(), &engine.outputs()}) {
     for (const TensorInfo& tensor : *side) bindings.push_back(tensor.name);
@@ -42,8 +28,6 @@ std::string describe(const Engine& engine, const Options& options, bool json) {
 }
 
 }  // namespace
-
-std::vector<std::string> layer_names(const Engine& engine) { return tensorrt::LoadedEngine(engine).layer_names(); }
 
 Annotations layer_annotations(const Options& options) {
   if (!options.layer_detail) return {};

@@ -9,7 +9,7 @@
 #include "check.h"
 #include "console.h"
 #include "lane.h"
-#include "layer_info.h"
+#include "trivet/layers.h"
 
 namespace trivet::cli {
 namespace {
@@ -139,7 +139,7 @@ StepProfile profile_steps(const LoadedEngine& loaded, Context& context, const Op
     for (size_t i = 0; i < steps.size(); ++i) times[i].push_back(milliseconds[i]);
   }
   check(context.time_steps(false));
-  const std::vector<std::string> names = layer_names(loaded.engine);
+  const std::vector<std::string> names = check(layer_names(loaded.engine));
   for (size_t i = 0; i < steps.size(); ++i) {
     const Statistics statistics(std::move(times[i]));
     steps[i].name = names[i];

@@ -3,6 +3,7 @@
 #include "check.h"
 #include "checking.h"
 #include "console.h"
+#include "doctor.h"
 #include "engines.h"
 #include "flags.h"
 #include "inspect.h"
@@ -44,6 +45,7 @@ constexpr Subcommand kSubcommands[] = {
     {.name = "trace", .usage = "times.json [--help]", .run = show_trace, .has_help = true},
     {.name = "profile", .usage = "profile.json [--help]", .run = show_profile, .has_help = true},
     {"shim", "DIR | --install | --uninstall", shim},
+    {"doctor", "", doctor},
 };
 
 }  // namespace

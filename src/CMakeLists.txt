@@ -16,21 +16,26 @@ set(runtime $<TARGET_OBJECTS:trivet_runtime_objects>)
 trivet_add_library(trivet_lean_objects OBJECT api/lean/plugins.cpp api/lean/rebuild.cpp)
 trivet_add_library(trivet_runtime STATIC ${runtime} $<TARGET_OBJECTS:trivet_lean_objects>)
 trivet_add_library(trivet_runtime_shared SHARED ${runtime} $<TARGET_OBJECTS:trivet_lean_objects>)
-set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/lean/exports.map)
-set_target_properties(trivet_runtime_shared PROPERTIES OUTPUT_NAME trivet_runtime LINK_DEPENDS ${exports})
-target_link_options(trivet_runtime_shared PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+set_target_properties(trivet_runtime_shared PROPERTIES OUTPUT_NAME trivet_runtime)
 
 # Builds them too, and has the TensorRT interface. It is shared, so that a process has one registry of plugins.
 file(GLOB sources CONFIGURE_DEPENDS
   graph/*.cpp ops/*.cpp network/*.cpp onnx/*.cpp passes/*.cpp lower/*.cpp cpu/tactics/*.cpp cuda/tactics/*.cpp
   cuda/jit/*.cpp builder/*.cpp builder/*/*.cpp api/*.cpp layers/*.cpp plugins/*.cpp tensorrt/*.cpp tensorrt/*/*.cpp)
-trivet_add_library(trivet SHARED ${runtime} ${sources})
-set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
-set_target_properties(trivet PROPERTIES DEFINE_SYMBOL "" LINK_DEPENDS ${exports})
-target_link_options(trivet PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined LINKER:-Bsymbolic-functions)
+trivet_add_library(trivet_builder_objects OBJECT ${sources})
+trivet_add_library(trivet SHARED ${runtime} $<TARGET_OBJECTS:trivet_builder_objects>)
+target_link_options(trivet PRIVATE LINKER:-Bsymbolic-functions)
 
-set_target_properties(trivet trivet_runtime_shared PROPERTIES
-  SOVERSION ${soversion} LIBRARY_OUTPUT_DIRECTORY ${home}/lib)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+foreach(library trivet trivet_runtime_shared)
+  target_link_options(${library} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+  set_target_properties(${library} PROPERTIES
+    LINK_DEPENDS ${exports} SOVERSION ${soversion} LIBRARY_OUTPUT_DIRECTORY ${home}/lib)
+endforeach()
+
+# Those export only the public API. The unit tests link this instead, and the command takes from it helpers that
+# keep no state.
+trivet_add_library(trivet_archive STATIC ${runtime} $<TARGET_OBJECTS:trivet_builder_objects>)
 
 # The names that find_package(Trivet) gives, for projects that use add_subdirectory.
 add_library(Trivet::trivet ALIAS trivet)
@@ -50,3 +55,4 @@ endif()
 
 include(cpu/runtime/instruction_sets.cmake OPTIONAL)
 include(cuda/kernels/embed.cmake OPTIONAL)
+target_sources(trivet_archive PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/kernel_headers.cpp)
