@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(Trivet VERSION ${version} LANGUAGES CXX)
 
 option(TRIVET_TESTS "Build the unit tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TRIVET_FUZZ "Build only the fuzzers, with sanitizers; needs Clang" OFF)
 option(TRIVET_WERROR "Treat warnings as errors" OFF)
 set(TRIVET_PYTHON_INSTALL_DIR "" CACHE STRING "The site-packages folder that the Python package is installed into")
 
@@ -31,6 +32,11 @@ target_include_directories(trivet_internal INTERFACE src)
 target_link_libraries(trivet_internal INTERFACE trivet_dependencies)
 target_compile_options(trivet_internal INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare $<$<BOOL:${TRIVET_WERROR}>:-Werror>)
+
+if(TRIVET_FUZZ)
+  add_subdirectory(tests/fuzz)
+  return()
+endif()
 
 # An installation, with bin/, include/ and lib/, that is also the Python package. It works wherever it is copied to.
 set(home ${PROJECT_BINARY_DIR}/python/trivet)

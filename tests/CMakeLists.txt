@@ -6,7 +6,7 @@ add_executable(unit_tests ${sources})
 target_include_directories(unit_tests PRIVATE .)
 # Tests spend their time in the library; optimising them would only slow the build.
 target_compile_options(unit_tests PRIVATE -O0)
-target_link_libraries(unit_tests PRIVATE trivet trivet_internal GTest::gmock GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE trivet_archive trivet_internal GTest::gmock GTest::gtest_main)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
 set_source_files_properties(unit/host_library.cpp PROPERTIES COMPILE_DEFINITIONS
@@ -30,6 +30,8 @@ set_target_properties(count_allocations PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PR
 add_executable(pool_stress pool/stress.cpp)
 target_link_libraries(pool_stress PRIVATE trivet_runtime_shared)
 set_target_properties(pool_stress PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_subdirectory(fuzz)
 
 find_path(CUDA_HEADER_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include)
 if(CUDA_HEADER_DIR)

@@ -1,5 +1,7 @@
 #include "builder/timings.h"
 
+#include <algorithm>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
@@ -23,11 +25,17 @@ std::string checksum_of(const Timings& timings) {
   return digest(text);
 }
 
+// Json::get would also take a real number, or one that does not fit, and convert it.
+int integer_in(const Json& json) {
+  const auto number = json.get_ref<const Json::number_unsigned_t&>();
+  return static_cast<int>(std::min<uint64_t>(number, std::numeric_limits<int>::max()));
+}
+
 Timings timings_in(const Json& json) {
   Timings timings;
   for (const Json& gpu : json.at("gpus").get_ref<const Json::array_t&>()) {
-    const GpuModel model{gpu.at("architecture").get<int>(), gpu.at("name").get<std::string>(),
-                         gpu.at("multiprocessors").get<int>()};
+    const GpuModel model{integer_in(gpu.at("architecture")), gpu.at("name").get<std::string>(),
+                         integer_in(gpu.at("multiprocessors"))};
     merge(timings, {{model, gpu.at("tactics").get<Winners>()}});
   }
   return timings;
@@ -67,7 +75,7 @@ ParsedTimings parse_timings(std::string_view text) {
   ParsedTimings damaged{.problem = "the timing cache is damaged"};
   try {
     const Json json = Json::parse(text);
-    const auto version = json.at("version").get<int64_t>();
+    const int version = integer_in(json.at("version"));
     if (version > kCacheVersion) {
       return {.problem = formatted("the timing cache is from a newer Trivet: it has version {}, and this one reads {}",
                                    version, kCacheVersion),

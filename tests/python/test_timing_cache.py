@@ -174,6 +174,8 @@ def test_builds_that_run_at_once_agree(driver, tmp_path, in_a_file):
         (lambda good: b'{"other": "json"}', "not a Trivet timing cache", False),
         (lambda good: good.replace(b'"version": 1', b'"version": 2'), "newer Trivet: it has version 2", False),
         (lambda good: good[:-30], "damaged", True),
+        (lambda good: good.replace(b'"version": 1', b'"version": 1.5'), "damaged", True),
+        (lambda good: good.replace(b'"architecture": 90', b'"architecture": 4294967386'), "damaged", True),
         (lambda good: good.replace(b"wgmma", b"wgmmb"), "damaged", True),
         (lambda good: good[:40] + b'"gpus": ' + b"[" * 200_000 + b"]" * 200_000 + b', "version": 1}', "damaged", True),
     ],
