@@ -130,3 +130,18 @@ def test_an_engine_for_bf16_runs_on_any_processor(monkeypatch, tmp_path):
         monkeypatch.setenv("TRIVET_CPU_ISA", cap)
         got = trivet.load(tmp_path / "model.engine").run(inputs)["y"]
         assert 1e-4 < relative_error(got, onnxruntime_outputs(model, inputs)["y"]) < 1e-2
+
+
+@pytest.mark.parametrize(
+    ("node", "x", "w"),
+    [("MatMul", [15, 33], [33, 33]), ("MatMul", [12, 1], [1, 100]), ("Conv<group = 2>", [1, 6, 9, 9], [40, 3, 3, 3])],
+)
+def test_a_bf16_filter_of_odd_depth_takes_nothing_from_the_run_before(node, x, w):
+    nodes = f"a = {node}(x, w) b = Softmax(a) c = Softmax<axis = 0>(b) y = Add(b, c)"
+    model = parse(f"(float{x} x, float{w} w) => (y) {{ {nodes} }}")
+    engine = trivet.compile(model.SerializeToString(), device="cpu", precision="bf16")
+    if "direct bf16" not in tactics_of(engine):
+        pytest.skip("this processor has no dot products of BF16")
+    inputs = {"x": normal(*x), "w": filter_of(*w)}
+    engine.run({name: np.full_like(value, np.nan) for name, value in inputs.items()})
+    assert relative_error(engine.run(inputs)["y"], onnxruntime_outputs(model, inputs)["y"]) < 2e-2

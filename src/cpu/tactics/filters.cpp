@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/dtype.h"
 #include "cpu/runtime/integer_instruction_set.h"
 #include "graph/build.h"
 
@@ -20,6 +21,16 @@ plan::BufferId pack_panels(Value filter, int run, lower::StepBuilder& builder) {
     const Dim step = dot(index.subspan(2), row_major_strides(depth_shape));
     return (panel * depth + floor_div(step, run) * run) * kPanel + mod(index[1], kPanel) * run + mod(step, run);
   });
+}
+
+// Packing leaves the rest of the last run unwritten. In a buffer that is filled at run time it may hold a NaN, which
+// the image's zeros would not cancel.
+Value with_whole_runs(Value filter, int run) {
+  const Dim depth = element_count(std::span(filter->shape).subspan(2));
+  const Dim missing = round_up(depth, run) - depth;
+  if (filter->constant || !is_float(filter->type) || missing == 0) return filter;
+  return graph::pad(graph::reshape(filter, {filter->shape[0], filter->shape[1], depth}), {0, 0, 0}, {0, 0, missing},
+                    graph::cast(graph::scalar_like(filter, 0), filter->type));
 }
 
 // Row p evaluates a filter of three taps at point p, over the product of that point's distances from the others. The
@@ -90,7 +101,8 @@ plan::BufferId pack_filter(Kernel kernel, const lower::Product& product, lower::
     }
     filter = graph::reshape(filter, shape);
   }
-  return pack_panels(graph::concat(filters, 2), depth_run(kernel), builder);
+  const int run = depth_run(kernel);
+  return pack_panels(with_whole_runs(graph::concat(filters, 2), run), run, builder);
 }
 
 }  // namespace trivet::cpu
