@@ -41,7 +41,7 @@ class Network {
 };
 
 struct BuildOptions {
-  // What the convolutions and matrix products of a float model use. A CPU has only FP32 and INT8.
+  // What the convolutions and matrix products of a float model use. A CPU has FP32, INT8 and maybe BF16.
   Precision precision = Precision::TF32;
   // What they use if they cannot have that, or the accuracy guard raises them. It is a float of 16 or 32 bits.
   Precision fallback = Precision::TF32;

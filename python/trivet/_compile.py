@@ -61,7 +61,8 @@ def compile(
         target: in place of `device`, "cpu" or an architecture such as "sm_90", which needs no GPU. Tactics then come
             from the timing cache or from estimates, and the model can be saved but not run.
         precision: "fp32" (exact), "tf32", "fp16", "bf16", "int8", "fp8" or "best"; or a list such as
-            ["int8", "fp16"], whose wider one serves the layers that cannot have the other. A CPU has FP32 and INT8.
+            ["int8", "fp16"], whose wider one serves the layers that cannot have the other. A CPU has FP32 and INT8,
+            and some have BF16.
         shapes: by input name, (min, opt, max) or a single shape. A dynamic axis of any other input takes any size.
             A shape tensor may be given `Values`.
         profiles: several such dicts, in place of `shapes`. The engine is tuned for each, and takes what fits any.

@@ -31,6 +31,14 @@ bool starts_with_batch(const std::vector<network::Axis>& axes) {
   return axes.size() > 1 ? !mentions(axes[0].name, {"seq", "time", "len", "frame"}) : axes[0].size == 1;
 }
 
+// A size that is also a later axis of some input, as a product's depth is, cannot be cut.
+bool names_a_later_axis(const network::Network& network, const std::string& name) {
+  return !name.empty() && std::ranges::any_of(network.inputs, [&](network::TensorId id) {
+    const auto& axes = network.tensors[id].shape;
+    return axes && !axes->empty() && std::ranges::count(std::span(*axes).subspan(1), name, &network::Axis::name) > 0;
+  });
+}
+
 Dims without_first(const Dims& shape) { return {shape.begin() + 1, shape.end()}; }
 
 bool fits(const Dims& shape, const ShapeRange& range, size_t first_axis) {
@@ -70,7 +78,8 @@ BatchCutter::BatchCutter(const network::Network& network, std::span<const Profil
                                                             : ShapeRange{info.shape, info.shape, info.shape});
     }
     if (!tensor.shape) input.shape.assign(input.ranges.front().min.size(), -1);
-    input.has_batch_axis = starts_with_batch(tensor.shape.value_or(std::vector<network::Axis>(input.shape.size())));
+    const std::vector<network::Axis> axes = tensor.shape.value_or(std::vector<network::Axis>(input.shape.size()));
+    input.has_batch_axis = starts_with_batch(axes) && !names_a_later_axis(network, axes[0].name);
   }
 }
 

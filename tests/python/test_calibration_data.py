@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import trivet
-from onnx_helpers import normal, parse
+from onnx_helpers import normal, parse, relative_error
 
 ROWS = normal(11, 2, 4)
 
@@ -195,3 +195,13 @@ def test_memory_does_not_grow_with_the_data(write, tmp_path):
         command = [sys.executable, "-c", PEAK_MEMORY, tmp_path / "model", tmp_path / "samples"]
         kibibytes.append(int(subprocess.check_output(command)))
     assert kibibytes[1] - kibibytes[0] < 16 * 1024
+
+
+@pytest.mark.parametrize("rows", [12, 100])
+def test_a_first_axis_that_is_a_products_depth_is_not_cut(rows):
+    model = parse("(float[m, k] x, float[k, 16] z) => (y) { p = MatMul (x, z) y = MatMul (p, w) }", w=normal(16, 16))
+    inputs = {"x": normal(rows, 100), "z": normal(100, 16)}
+    engine = trivet.compile(
+        model.SerializeToString(), device="cpu", precision="int8", calibration=[inputs], calibration_method="minmax"
+    )
+    assert relative_error(engine.run(inputs)["y"], inputs["x"] @ inputs["z"] @ normal(16, 16)) < 0.05
