@@ -12,6 +12,7 @@
 #include "cpu/runtime/direct.h"
 #include "cpu/runtime/integer.h"
 #include "cpu/runtime/integer_epilogue.h"
+#include "cpu/runtime/integer_winograd.h"
 #include "cpu/runtime/windows.h"
 #include "loop/builder.h"
 #include "unit/kernel_support.h"
@@ -63,6 +64,31 @@ class RandomProduct {
         add_buffer(family, groups * divide_up(channels / groups, kPanel) * kPanel * depth_, true);
     write_epilogue();
     call.operands[kResultOperand] = add_buffer(call.epilogue.operands.back(), rows() * channels);
+    for (const int64_t* field : sizes_.fields()) call.parameters.emplace_back(*field);
+  }
+
+  // A 3x3 convolution of 6x6 images, whose levels and weights are all at the ends of their ranges. Image i and column i
+  // take the bits of i as signs along both axes, which is how a transform's values grow most.
+  RandomProduct(DType image, int images, int channels) : family_(DType::Int8), depth_(9L * channels) {
+    const auto extreme = [](DType type, int signs, int64_t y, int64_t x) {
+      const bool is_high = ((signs >> 1 >> y ^ signs >> 1 >> x ^ signs) & 1) != 0;
+      return static_cast<std::byte>((is_high ? 255 : 0) - (type == DType::Int8 ? 128 : 0));
+    };
+    const Problem::Axis down{6, 6L * channels, 3, 1, 1, 0}, across{6, channels, 3, 1, 1, 0};
+    sizes_ = {images, 4, 4, kPanel, kPanel, 1, {{channels, 36L * channels, down, across}}};
+    call = {static_cast<int>(Kernel::IntegerDirect), {{}, add_buffer(DType::Int8, kPanel * depth_)}};
+    for (int64_t i = 0; i < kPanel * depth_; ++i) {
+      const int64_t tap = i / kPanel / channels;
+      addresses_.back()[i] = extreme(DType::Int8, static_cast<int>(i / kQuad % kPanel), tap / 3, tap % 3);
+    }
+    call.operands.push_back(add_buffer(image, 36L * images * channels));
+    for (int i = 0; i < 36 * images; ++i) {
+      std::fill_n(addresses_.back() + i * channels, channels, extreme(image, i / 36, i / 6 % 6, i % 6));
+    }
+    const ValueId sum = builder_.load(builder_.add_operand(DType::Int32), 0);
+    builder_.store(builder_.add_operand(DType::Int32), 0, sum);
+    call.epilogue = builder_.program();
+    call.operands[kResultOperand] = add_buffer(DType::Int32, rows() * kPanel);
     for (const int64_t* field : sizes_.fields()) call.parameters.emplace_back(*field);
   }
 
@@ -275,6 +301,39 @@ TEST(IntegerKernels, GiveTheInterpretersBitsAndTouchNothingPastTheirOperands) {
     EXPECT_EQ(IntegerEpilogue(product.call.epilogue, problem, kIntegerBaseline, Isa::Baseline).stays_in_registers(),
               product.has_only_stages)
         << to_string(product.call.epilogue);
+  }
+}
+
+// With either tile, whether or not that is the fastest way. Returns whether the product can be done so.
+bool check_winograd(const RandomProduct& product, Processor& processor) {
+  if (!has_exact_winograd(product.problem())) return false;
+  const std::vector<std::byte> expected = product.expected();
+  for (const IntegerInstructionSet& kernels : instruction_sets()) {
+    for (const int side : {2, 4}) {
+      if ((side == 2 ? kernels.winograd2 : kernels.winograd4).multiply == nullptr) continue;
+      const auto step = integer_winograd_step(product.problem(), side, product.call.epilogue, kernels, processor);
+      EXPECT_TRUE(product.run(*step, processor) == expected) << kernels.name << ", tiles of " << side;
+    }
+  }
+  return true;
+}
+
+TEST(IntegerWinograd, GivesTheInterpretersBitsAndTouchesNothingPastItsOperands) {
+  Processor processor(3);
+  int checked = 0;
+  for (int seed = 0; seed < 400; ++seed) {
+    SCOPED_TRACE(seed);
+    checked += check_winograd(RandomProduct(seed), processor) ? 1 : 0;
+  }
+  EXPECT_GT(checked, 20);
+}
+
+TEST(IntegerWinograd, IsExactAtTheEndsOfTheRangesOrElseNotUsed) {
+  Processor processor(1);
+  for (const DType image : {DType::Int8, DType::UInt8}) {
+    EXPECT_TRUE(check_winograd(RandomProduct(image, 128, 4), processor));
+    EXPECT_TRUE(check_winograd(RandomProduct(image, 2, 1824), processor));
+    EXPECT_FALSE(check_winograd(RandomProduct(image, 2, 1828), processor));
   }
 }
 

@@ -9,7 +9,7 @@ namespace {
 inline constexpr int kStepBytes = 4;                    // Of a packed row
 inline constexpr int kPanelStep = kPanel * kStepBytes;  // Of a panel
 template <Dot kDot>
-inline constexpr int kQuadSteps = kMultipliesBytes || kDot == Dot::BFloat16 ? 1 : 2;
+inline constexpr int kQuadSteps = kDot == kPairs ? 2 : 1;
 inline constexpr int kTileColumns = kTileVectors * kLanes;
 // Whose weights are widened together.
 inline constexpr int kPartColumns = kTileColumns < kPanel ? kPanel : kTileColumns;

@@ -46,6 +46,8 @@ TRIVET_INLINE Words signed_field(Words x, int first, int bits) {
 TRIVET_INLINE void add_pairs(Words& sum, Words a, Words b) {
 #if defined(__AVX512VNNI__)
   asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(__AVXVNNI__)
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
 #elif defined(__AVX2__)
   Words products;
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
@@ -56,7 +58,9 @@ TRIVET_INLINE void add_pairs(Words& sum, Words a, Words b) {
 #endif
 }
 
-enum class Dot : uint8_t { Levels, BFloat16 };
+enum class Dot : uint8_t { Levels, Shorts, BFloat16 };
+// Products of 16-bit integers, which is what levels become without an instruction for bytes.
+inline constexpr Dot kPairs = kMultipliesBytes ? Dot::Shorts : Dot::Levels;
 
 // Only a processor that has the instruction may call this in the code for AVX-512 VNNI.
 TRIVET_INLINE void add_bfloat16_pairs(Words& sum, Words a, Words b) {
@@ -72,6 +76,7 @@ TRIVET_INLINE void add_bfloat16_pairs(Words& sum, Words a, Words b) {
 template <Dot kDot = Dot::Levels>
 TRIVET_INLINE void add_step(Words& sum, Words levels, Words weights) {
   if (kDot == Dot::BFloat16) return add_bfloat16_pairs(sum, levels, weights);
+  if (kDot == Dot::Shorts) return add_pairs(sum, levels, weights);
 #if defined(__AVX512VNNI__)
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(levels), "v"(weights));
 #elif defined(__AVXVNNI__)

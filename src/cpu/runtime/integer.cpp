@@ -269,8 +269,8 @@ std::unique_ptr<Step> integer_step(Problem problem, const loop::Program& epilogu
       for (int64_t* size : {&term.channels, &term.image_pitch, &term.down.pitch, &term.across.pitch}) *size *= 2;
     }
   }
-  if (suits_integer_winograd(problem, kernels)) {
-    return integer_winograd_step(std::move(problem), epilogue, kernels, processor);
+  if (const int side = integer_winograd_side(problem, kernels)) {
+    return integer_winograd_step(std::move(problem), side, epilogue, kernels, processor);
   }
   return std::make_unique<IntegerStep>(std::move(problem), epilogue, kernels, processor);
 }

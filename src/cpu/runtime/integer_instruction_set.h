@@ -45,20 +45,25 @@ struct DepthwiseStrip {
   int32_t* sums;
 };
 
-inline constexpr int kPatchPositions = 16;
-inline constexpr int kFewestPatchChannels = 32;
-inline constexpr int kPatchFilterBytes = 264 * 1024;
+inline constexpr int kLargestPatchSide = 4;
+inline constexpr int kPatchFilterBytes = 200 * 1024;
 
-// A 3x3 convolution by Winograd's F(2x2). Its channels are a multiple of kQuad.
+// A 3x3 convolution by Winograd's F(side x side). Its channels are a multiple of kQuad.
 struct PatchStrip {
-  const std::byte* rows;  // As `transform_patch` left them
+  const std::byte* rows;  // As `transform` left them
   int64_t pitch, position_pitch, patches;
   const std::byte* weights;  // The first panel of a dense filter
   int64_t channels;
   int columns;
   std::byte* filter;  // Memory for the transformed weights
   int32_t* products;  // Memory for patches + 1 rows of sums at each position
-  int32_t* sums;      // Each patch's two upper pixels, and then each one's lower
+  int32_t* sums;      // The first line of each patch's pixels, then the second of each, and so on
+};
+
+struct PatchKernels {
+  // By whether the image is signed.
+  void (*transform[2])(const std::byte* const* pixels, int64_t channels, std::byte* to, int64_t position_pitch);
+  void (*multiply)(const PatchStrip& strip);
 };
 
 enum class Element : uint8_t { Int8, UInt8, Word };
@@ -116,9 +121,8 @@ struct IntegerInstructionSet {
   void (*depthwise[2])(const DepthwiseStrip& strip);
   void (*multiply)(const DenseStrip& strip);
   void (*finish)(const Finish& finish);
-  // Null unless levels are widened.
-  void (*transform_patch[2])(const std::byte* const* pixels, int64_t channels, std::byte* to, int64_t position_pitch);
-  void (*multiply_patches)(const PatchStrip& strip);
+  // Null where they could not beat `multiply`.
+  PatchKernels winograd2, winograd4;
 };
 
 extern const IntegerInstructionSet kIntegerBaseline;
