@@ -184,6 +184,24 @@ void transform_indices(Program& program, const std::function<Dim(const Dim&)>& t
   for (Store& store : program.stores) store.index = transform(store.index);
 }
 
+void drop_unused_nodes(Program& program) {
+  const auto arguments = [](Node& node) { return std::span(node.args).first(arity(node.op)); };
+  std::vector<bool> needed(program.nodes.size());
+  for (const Store& store : program.stores) needed[store.value] = true;
+  for (size_t id = needed.size(); id-- > 0;) {
+    for (const ValueId argument : arguments(program.nodes[id])) needed[argument] = needed[argument] || needed[id];
+  }
+  std::vector<Node> kept;
+  std::vector<ValueId> new_ids(needed.size());
+  for (size_t id = 0; id < needed.size(); ++id) {
+    if (!needed[id]) continue;
+    new_ids[id] = static_cast<ValueId>(kept.size());
+    for (ValueId& argument : arguments(kept.emplace_back(std::move(program.nodes[id])))) argument = new_ids[argument];
+  }
+  program.nodes = std::move(kept);
+  for (Store& store : program.stores) store.value = new_ids[store.value];
+}
+
 std::string to_string(const Program& program) {
   std::string text = formatted("program({}) over the first {} of {}\n",
                                join(program.operands, ", ", [](DType type) { return trivet::name_of(type); }),

@@ -122,6 +122,9 @@ void verify(const Program& program);
 // Replaces the index and bounds of every node and store.
 void transform_indices(Program& program, const std::function<Dim(const Dim&)>& transform);
 
+// Of a program without a Loop or a Bind.
+void drop_unused_nodes(Program& program);
+
 // One line for each node. Equal text means equal programs.
 std::string to_string(const Program& program);
 

@@ -36,7 +36,8 @@ inline std::string first_difference(const Program& program, const Memory& a, con
 
 class RandomProgram {
  public:
-  explicit RandomProgram(int seed) : random_(seed) {
+  // A plain one has no Loop and no Bind.
+  explicit RandomProgram(int seed, bool is_plain = false) : random_(seed), is_plain_(is_plain) {
     symbols = {pick({0, 1, 2, 3, 3, 9, 9})};
     for (int operand = 0; operand < kInputs; ++operand) add_input(operand == 0 ? DType::Float32 : any_type());
     for (program.rank = below(4); std::ssize(live_) < program.rank;) add_variable();
@@ -205,14 +206,14 @@ class RandomProgram {
   void add_nodes(int count, int depth) {
     for (int i = 0; i < count; ++i) {
       const int choice = below(14);
-      if (choice < 2 && depth < 3) {
+      if (choice < 2 && depth < 3 && !is_plain_) {
         add_loop(depth);
       } else if (choice < 5 || i == 0) {
         add_load();
       } else if (choice == 5) {
         below(2) == 0 ? add({.op = Op::Index, .type = DType::Int64, .index = index()})
                       : add_cast(any_value(), any_type());
-      } else if (choice < 8) {
+      } else if (choice < 8 && !is_plain_) {
         add_bind();
       } else if (choice == 8) {
         below(2) == 0 ? add_reinterpret() : (void)add_cast(values_.back(), any_type());
@@ -240,6 +241,7 @@ class RandomProgram {
   }
 
   std::mt19937 random_;
+  bool is_plain_;
   std::vector<int> live_;        // The loops' variables in scope
   std::vector<int> bound_;       // The Binds'
   std::vector<ValueId> values_;  // Likewise

@@ -31,6 +31,10 @@ class Case {
     return (builder.point()[0] * rows_ + builder.point()[1]) * pitch + builder.point()[2];
   }
 
+  Dim transposed_position(int64_t step) const {
+    return ((builder.point()[0] * columns_ + builder.point()[2]) * rows_ + builder.point()[1]) * step;
+  }
+
   int add_operand(DType type, int64_t count, const std::function<float(int64_t)>& element) {
     call_.operands.push_back(static_cast<int>(addresses_.size()));
     std::byte* data = addresses_.emplace_back(memory_.emplace_back(fenced(count * size_of(type))).get());
@@ -101,6 +105,7 @@ void write_random_program(Case& c, int64_t columns) {
       return c.pick({0, 1}) == 0 ? x : b.apply(Op::Mul, x, x);
     };
     if (c.pick({0, 0, 0, 0, 0, 0, 1}) == 1) return b.reduce(c.pick({Op::Add, Op::Min, Op::Max}), Shape{turns}, terms);
+    if (c.pick({0, 0, 0, 0, 0, 0, 0, 1}) == 1) return c.load(c.transposed_position(c.pick({1, 1, 2})), true);
     return c.load(c.pick({c.position(columns), c.position(columns + 3), b.point()[2], b.point()[1], Dim(0)}), true);
   };
   std::vector<ValueId> values = {leaf(), b.real(c.pick({0.0, 1.0, -2.5}))};
@@ -140,6 +145,39 @@ TEST(VectorLoop, GivesTheInterpretersValuesAndTouchesNothingPastItsOperands) {
     }
   }
   EXPECT_GT(taken, kCases / 2);
+}
+
+TEST(VectorLoop, TransposesWithAndWithoutArithmetic) {
+  const auto processors = each_processor(3);
+  for (const auto& [rows, columns] : {std::pair{1500, 3}, {7, 2}, {70, 130}, {9, 13}}) {
+    for (const DType type : {DType::Float32, DType::UInt8}) {
+      for (const int step : {1, 2}) {
+        Case c(rows, columns, 0);
+        const auto load = [&](const Dim& index) {
+          const auto element = [](int64_t i) { return static_cast<float>(i % 251); };
+          return c.builder.load(c.add_operand(DType::Float32, index.range().max + 1, element), index);
+        };
+        const ValueId x = load(c.transposed_position(step));
+        c.store(step == 1 ? x : c.builder.apply(Op::Sub, x, load(c.builder.point()[2])), type);
+        const std::vector<double> expected = c.interpret(processors[0]->pool);
+        for (const auto& processor : processors) EXPECT_EQ(c.run(*processor), expected) << rows << " by " << columns;
+      }
+    }
+  }
+}
+
+TEST(VectorLoop, AnExtremeIsNanWhereverInItsRowOneIs) {
+  constexpr int64_t kCount = 200;
+  const auto processors = each_processor(1);
+  for (const Op function : {Op::Min, Op::Max}) {
+    Case c(1, kCount, 0);
+    const int terms = c.add_operand(DType::Float32, kCount * kCount * 2, [](int64_t i) {
+      return i % kCount == i / kCount / 2 ? NAN : static_cast<float>(i % 7);
+    });
+    const auto term = [&](std::span<const Dim> i) { return c.builder.load(terms, c.position(kCount) * kCount + i[0]); };
+    c.store(c.builder.reduce(function, Shape{kCount}, term), DType::Float32);
+    for (const auto& processor : processors) EXPECT_EQ(c.run(*processor), std::vector(2 * kCount, 1e300));
+  }
 }
 
 TEST(VectorLoop, ThreadsShareALongReduction) {

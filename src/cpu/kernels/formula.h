@@ -193,13 +193,23 @@ template <Folding kFolding>
 void fold_rows(const float* values, int64_t pitch, int64_t rows, int64_t columns, float* totals) {
   constexpr int kFoldLanes = 64, kVectors = kFoldLanes / kLanes;
   const auto fold = [](Vector x, Vector y) { return folded<kFolding>(x, y); };
+  // An extreme that forgets a NaN is one instruction. Those are noted apart.
+  const auto fold_quickly = [](Vector x, Vector y) {
+    return kFolding == Folding::Add ? x + y : (kFolding == Folding::Min ? (x < y ? x : y) : (x > y ? x : y));
+  };
   for (int64_t row = 0; row < rows; ++row, values += pitch) {
     Vector lanes[kVectors];
     TRIVET_UNROLL for (Vector& each : lanes) each = splat(kIdentity<kFolding>);
+    Words nans{};
     int64_t column = 0;
     for (; column + kFoldLanes <= columns; column += kFoldLanes) {
-      TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) lanes[v] = fold(lanes[v], load(values + column + v * kLanes));
+      TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Vector next = load(values + column + v * kLanes);
+        lanes[v] = fold_quickly(lanes[v], next);
+        if (kFolding != Folding::Add) nans |= (Words)(next != next);  // NOLINT(misc-redundant-expression)
+      }
     }
+    lanes[0] = (Vector)((Words)lanes[0] | nans);
     TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) {
       const int64_t count = columns - column - v * kLanes;
       if (count <= 0) break;

@@ -15,34 +15,15 @@
 #include "cpu/runtime/direct.h"
 #include "cpu/runtime/integer.h"
 #include "cpu/runtime/irregular.h"
+#include "cpu/runtime/loop_step.h"
 #include "cpu/runtime/max_pool.h"
 #include "cpu/runtime/peak_rates.h"
-#include "cpu/runtime/vector_loop.h"
 #include "cpu/runtime/windows.h"
 #include "cpu/runtime/winograd.h"
-#include "loop/interpreter.h"
 #include "runtime/nvtx.h"
 
 namespace trivet::cpu {
 namespace {
-
-class LoopStep final : public Step {
- public:
-  LoopStep(const plan::LoopCall& call, std::span<const int64_t> symbols, Processor& processor)
-      : interpreter_(call.program, symbols, processor.pool, processor.isa),
-        buffers_(call.operands),
-        operands_(buffers_.size()) {}
-
-  void run(std::span<std::byte* const> buffers, const Workspace& /*workspace*/) override {
-    for (size_t i = 0; i < buffers_.size(); ++i) operands_[i] = buffers[buffers_[i]];
-    interpreter_.run(operands_);
-  }
-
- private:
-  loop::Interpreter interpreter_;
-  std::vector<plan::BufferId> buffers_;
-  std::vector<std::byte*> operands_;
-};
 
 // For TRIVET_CPU_STEP_TIMES: it prints the least time that a step took when the context lets go of it.
 class TimedStep final : public Step {
@@ -71,14 +52,10 @@ class CpuSequence final : public runtime::Sequence {
  public:
   CpuSequence(std::shared_ptr<Processor> processor, std::vector<std::unique_ptr<Step>> steps,
               std::vector<const char*> ranges)
-      : processor_(std::move(processor)), steps_(std::move(steps)), ranges_(std::move(ranges)) {
-    WorkspaceSize size;
-    for (const auto& step : steps_) {
-      size.shared = std::max(size.shared, step->workspace_size().shared);
-      size.per_thread = std::max(size.per_thread, step->workspace_size().per_thread);
-    }
-    workspace_ = Workspace(size, processor_->pool.threads());
-  }
+      : processor_(std::move(processor)),
+        steps_(std::move(steps)),
+        ranges_(std::move(ranges)),
+        workspace_(largest_workspace(steps_), processor_->pool.threads()) {}
 
   void run(std::span<std::byte* const> buffers, StreamHandle /*stream*/) override {
     for (size_t i = 0; i < steps_.size(); ++i) {
@@ -125,8 +102,7 @@ class CpuModule final : public runtime::Module {
       if (step == nullptr) continue;
       const auto label = labels_.find(action);
       if (label != labels_.end()) {
-        const char* manner =
-            dynamic_cast<LoopStep*>(step.get()) != nullptr ? "interpreted " : (chain.size() > 1 ? "chain from " : "");
+        const char* manner = step->is_interpreted() ? "interpreted " : (chain.size() > 1 ? "chain from " : "");
         step = std::make_unique<TimedStep>(std::move(step), manner + label->second);
       }
       steps.push_back(std::move(step));
@@ -163,10 +139,7 @@ class CpuModule final : public runtime::Module {
 
   // Null if there is nothing to do.
   std::unique_ptr<Step> make_step(const plan::Action& action, std::span<const int64_t> symbols) const {
-    if (const auto* loop = std::get_if<plan::LoopCall>(&action)) {
-      if (std::unique_ptr<Step> step = vector_loop_step(*loop, symbols, *processor_)) return step;
-      return std::make_unique<LoopStep>(*loop, symbols, *processor_);
-    }
+    if (const auto* loop = std::get_if<plan::LoopCall>(&action)) return loop_step(*loop, symbols, *processor_);
     const auto& call = std::get<plan::CpuCall>(action);
     if (call.kernel == kAttentionKernel) return attention_step(call, plan_.buffers, symbols, *processor_);
     if (is_irregular(call)) return irregular_step(call, plan_.buffers, symbols, *processor_);

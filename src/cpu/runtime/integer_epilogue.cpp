@@ -54,21 +54,7 @@ ValueId sole_reader(const loop::Program& program, ValueId value) {
 loop::Program program_after(loop::Program program, ValueId value) {
   program.operands[0] = program.nodes[value].type;
   program.nodes[value] = {.op = Op::Load, .type = program.operands[0]};
-  std::vector<bool> needed(program.nodes.size());
-  needed[program.stores[0].value] = true;
-  for (size_t id = needed.size(); id-- > 0;) {
-    for (const ValueId argument : arguments(program.nodes[id])) needed[argument] = needed[argument] || needed[id];
-  }
-  std::vector<Node> kept;
-  std::vector<ValueId> new_ids(needed.size());
-  for (size_t id = 0; id < needed.size(); ++id) {
-    if (!needed[id]) continue;
-    new_ids[id] = static_cast<ValueId>(kept.size());
-    Node& node = kept.emplace_back(program.nodes[id]);
-    for (ValueId& argument : std::span(node.args).first(arity(node.op))) argument = new_ids[argument];
-  }
-  program.nodes = std::move(kept);
-  program.stores[0].value = new_ids[program.stores[0].value];
+  drop_unused_nodes(program);
   return program;
 }
 

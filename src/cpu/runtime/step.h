@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -18,7 +20,18 @@ class Step {
   virtual ~Step() = default;
   virtual WorkspaceSize workspace_size() const { return {}; }
   virtual void run(std::span<std::byte* const> buffers, const Workspace& workspace) = 0;
+  // Whether the general interpreter does most of it.
+  virtual bool is_interpreted() const { return false; }
 };
+
+inline WorkspaceSize largest_workspace(std::span<const std::unique_ptr<Step>> steps) {
+  WorkspaceSize size;
+  for (const auto& step : steps) {
+    size.shared = std::max(size.shared, step->workspace_size().shared);
+    size.per_thread = std::max(size.per_thread, step->workspace_size().per_thread);
+  }
+  return size;
+}
 
 // Memory that will be read soon. It need not be valid.
 struct Upcoming {

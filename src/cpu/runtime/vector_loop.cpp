@@ -1,5 +1,6 @@
 // A task is a block of the result: some rows by some columns, at one value of the other variables. A program with
-// reductions has blocks of one row, and first makes each reduction's total for every column.
+// reductions has blocks of one row, and first makes each reduction's total for every column. In one without, FP32
+// inputs that do not lie in rows are first copied into some.
 #include "cpu/runtime/vector_loop.h"
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include "base/dtype.h"
 #include "cpu/runtime/formula.h"
 #include "cpu/runtime/problem.h"
+#include "cpu/runtime/strided_copy.h"
 #include "loop/nest.h"
 
 namespace trivet::cpu {
@@ -22,6 +24,7 @@ constexpr int64_t kTaskElements = 16 * 1024;
 constexpr int64_t kPieceElements = 4096;
 constexpr int64_t kMostPieceRows = 64;
 constexpr int64_t kMostTotals = 1024;
+constexpr int64_t kStagedColumns = 64;
 constexpr int kNone = -1;
 
 // An index that is affine in the variables.
@@ -31,6 +34,7 @@ struct Walk {
   Storage storage = Storage::Float32;
   int64_t start = 0;
   std::vector<int64_t> strides;
+  bool is_staged = false;  // Each block of it is copied into rows.
 
   int64_t stride(int variable) const { return variable == kNone ? 0 : strides[variable]; }
 };
@@ -41,7 +45,7 @@ struct Part {
 
   bool has_rows_along(int variable) const {
     return std::ranges::all_of(inputs, [&](const Walk& walk) {
-      return walk.reduction != kNone || walk.stride(variable) == 0 || walk.stride(variable) == 1;
+      return walk.reduction != kNone || walk.is_staged || walk.stride(variable) == 0 || walk.stride(variable) == 1;
     });
   }
 };
@@ -63,6 +67,7 @@ struct Plan {
   std::vector<int> others;  // Innermost first
   std::vector<Result> results;
   std::vector<Reduction> reductions;
+  bool stages = false;
 
   int64_t extent(int variable) const { return variable == kNone ? 1 : extents[variable]; }
 };
@@ -143,7 +148,15 @@ class Planner {
       return variable;
     };
     if (!plan_.others.empty()) plan_.column_variable = take(plan_.others.begin());
-    if (!plan_.others.empty() && plan_.reductions.empty()) plan_.row_variable = take(plan_.others.begin());
+    const Walk* strided = plan_.reductions.empty() ? find_strided_input() : nullptr;
+    if (!plan_.others.empty() && plan_.reductions.empty()) {
+      const auto gap = [&](int variable) {
+        const int64_t stride = strided != nullptr ? std::abs(strided->stride(variable)) : 0;
+        return stride == 0 ? INT64_MAX : stride;
+      };
+      plan_.row_variable = take(std::ranges::min_element(plan_.others, {}, gap));
+    }
+    if (strided != nullptr && plan_.extent(plan_.row_variable) >= kShortestRow) stage_inputs();
 
     const int across = plan_.column_variable;
     const int64_t columns = plan_.extent(across);
@@ -157,7 +170,35 @@ class Planner {
       const int64_t row = reduction.is_along_rows ? plan_.extent(reduction.variable) : columns;
       if ((!may_go_down && !may_go_along) || row < kShortestRow) return false;
     }
-    return !plan_.reductions.empty() || columns >= kShortestRow || plan_.row_variable == kNone;
+    return !plan_.reductions.empty() || columns >= kShortestRow || plan_.row_variable == kNone ||
+           (plan_.stages && std::ranges::all_of(plan_.results, [&](const Result& result) {
+              return result.formula.is_copy() || is_flat(result.stored);
+            }));
+  }
+
+  const Walk* find_strided_input() const {
+    for (const Result& result : plan_.results) {
+      for (const Walk& walk : result.inputs) {
+        if (const int64_t step = walk.stride(plan_.column_variable); step != 0 && step != 1) return &walk;
+      }
+    }
+    return nullptr;
+  }
+
+  bool is_flat(const Walk& walk) const {
+    return walk.stride(plan_.row_variable) == plan_.extent(plan_.column_variable) * walk.stride(plan_.column_variable);
+  }
+
+  // A formula joins short rows if all its inputs allow.
+  void stage_inputs() {
+    plan_.stages = true;
+    for (Result& result : plan_.results) {
+      const bool joins = plan_.extent(plan_.column_variable) < kPanel && is_flat(result.stored);
+      for (Walk& walk : result.inputs) {
+        const int64_t step = walk.stride(plan_.column_variable);
+        walk.is_staged = walk.storage == Storage::Float32 && ((step != 0 && step != 1) || (joins && !is_flat(walk)));
+      }
+    }
   }
 
   // The interpreter would put its lanes across such rows.
@@ -184,6 +225,10 @@ class VectorLoopStep final : public Step {
                                : std::clamp<int64_t>(kTaskElements / turns, goes_down ? 128 : 1, kMostTotals);
     block_columns_ = std::min(columns_, widest >= 64 ? widest / 64 * 64 : widest);
     block_rows_ = std::min(rows_, divide_up(kTaskElements / block_columns_, 8) * 8);
+    if (plan_.stages) {
+      block_columns_ = std::min(columns_, kStagedColumns);
+      block_rows_ = std::min(rows_, kPieceElements / block_columns_ / kStagedColumns * kStagedColumns);
+    }
     blocks_ = divide_up(rows_, block_rows_) * divide_up(columns_, block_columns_);
     for (const int variable : plan_.others) blocks_ *= plan_.extents[variable];
     const int64_t block_elements = block_rows_ * block_columns_ * std::min(turns, kTaskElements);
@@ -215,16 +260,21 @@ class VectorLoopStep final : public Step {
  private:
   struct Scratch {
     int64_t* point;  // Each variable's value at the block's corner
-    float *totals, *terms, *piece_totals;
+    float* totals;
+    float* terms;  // Or a piece for each staged input
+    float* piece_totals;
     double* wide_totals;
     size_t size;
   };
 
   Scratch scratch(float* memory) const {
     Carver carver(memory);
-    return {carver.take<int64_t>(plan_.extents.size()), carver.take<float>(plan_.reductions.size() * kMostTotals),
-            carver.take<float>(kPieceElements),         carver.take<float>(kMostTotals),
-            carver.take<double>(kMostTotals),           carver.used()};
+    return {carver.take<int64_t>(plan_.extents.size()),
+            carver.take<float>(plan_.reductions.size() * kMostTotals),
+            carver.take<float>(kPieceElements * (plan_.stages ? Formula::kMostInputs : 1)),
+            carver.take<float>(kMostTotals),
+            carver.take<double>(kMostTotals),
+            carver.used()};
   }
 
   Matrix matrix_of(const Walk& walk, int down, int across, const Scratch& scratch) const {
@@ -313,10 +363,21 @@ class VectorLoopStep final : public Step {
     for (size_t i = 0; i < plan_.reductions.size(); ++i) {
       reduce(plan_.reductions[i], columns, scratch.totals + i * kMostTotals, scratch);
     }
-    for (const Result& result : plan_.results) {
-      result.formula.run(processor_.instructions, inputs_of(result, plan_.row_variable, plan_.column_variable, scratch),
-                         matrix_of(result.stored, plan_.row_variable, plan_.column_variable, scratch), rows, columns);
+    for (const Result& result : plan_.results) make(result, rows, columns, scratch);
+  }
+
+  void make(const Result& result, int64_t rows, int64_t columns, const Scratch& scratch) const {
+    Formula::Inputs inputs = inputs_of(result, plan_.row_variable, plan_.column_variable, scratch);
+    const Matrix stored = matrix_of(result.stored, plan_.row_variable, plan_.column_variable, scratch);
+    for (size_t i = 0; i < result.inputs.size(); ++i) {
+      if (!result.inputs[i].is_staged) continue;
+      if (result.formula.is_copy() && stored.storage == Storage::Float32) {
+        return copy_into_rows(inputs[i], stored, rows, columns);
+      }
+      const Matrix staged{reinterpret_cast<std::byte*>(scratch.terms + i * kPieceElements), columns, 1};
+      copy_into_rows(std::exchange(inputs[i], staged), staged, rows, columns);
     }
+    result.formula.run(processor_.instructions, inputs, stored, rows, columns);
   }
 
   Plan plan_;
