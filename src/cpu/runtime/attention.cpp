@@ -7,8 +7,10 @@
 #include <cstring>
 
 #include "base/dtype.h"
+#include "cpu/runtime/formula.h"
 #include "cpu/runtime/problem.h"
 #include "cpu/runtime/score.h"
+#include "cpu/runtime/strided_copy.h"
 
 namespace trivet::cpu {
 namespace {
@@ -30,6 +32,10 @@ struct Place {
   int64_t batch, head, query;
 };
 
+Matrix matrix_at(const float* first, int64_t pitch, int64_t step) {
+  return {reinterpret_cast<std::byte*>(const_cast<float*>(first)), pitch, step};
+}
+
 class AttentionStep final : public Step {
  public:
   AttentionStep(Sizes sizes, std::vector<Problem::Operand> operands, loop::Program score, DType type,
@@ -42,13 +48,14 @@ class AttentionStep final : public Step {
         store_(loop::store_function(type, processor.isa)),
         padded_features_(divide_up(sizes_.features, kPanel) * kPanel),
         rows_(sizes_.heads / sizes_.key_heads * sizes_.queries),
+        formula_(compile_score()),
         data_(operands_.size()) {
     const int threads = processor.pool.threads();
     const int64_t groups = std::max<int64_t>(sizes_.batch * sizes_.key_heads, 1);
     const int64_t parts_for_threads =
         threads == 1 ? 1 : std::min(divide_up(4L * threads, groups), divide_up(rows_, 2 * kBandRows));
     parts_ = std::max(divide_up(rows_, kMostTaskRows), parts_for_threads);
-    for (int thread = 0; thread < threads; ++thread) {
+    for (int thread = 0; thread < threads && !formula_; ++thread) {
       workers_.push_back(
           {Score(score_, kBlockKeys, processor.isa), std::vector<Score::Run>(operands_.size() - kFirstScoreOperand)});
     }
@@ -65,7 +72,7 @@ class AttentionStep final : public Step {
     processor_.pool.parallel_for(sizes_.batch * sizes_.key_heads * parts_,
                                  [this, &workspace](int64_t task, int thread) {
                                    Carver carver(workspace.of_thread(thread));
-                                   run_task(task, carve(carver), workers_[thread]);
+                                   run_task(task, carve(carver), formula_ ? nullptr : &workers_[thread]);
                                  });
   }
 
@@ -81,6 +88,12 @@ class AttentionStep final : public Step {
     Place* places;
     const float** queries;
   };
+
+  std::optional<Formula> compile_score() const {
+    const auto lies_in_rows = [](const std::array<int64_t, 4>& strides) { return strides[3] == 0 || strides[3] == 1; };
+    if (!std::ranges::all_of(sizes_.strides, lies_in_rows)) return std::nullopt;
+    return Formula::compile(score_.nodes, score_.stores[0].value, DType::Float32);
+  }
 
   Scratch carve(Carver& carver) const {
     const int64_t rows = std::min(rows_, kMostTaskRows);
@@ -101,22 +114,23 @@ class AttentionStep final : public Step {
     return reinterpret_cast<const float*>(data_[operand]) + offset_of(operand, place);
   }
 
-  void run_task(int64_t task, const Scratch& scratch, Worker& worker) const {
+  void run_task(int64_t task, const Scratch& scratch, Worker* worker) const {
     const int64_t batch = task / parts_ / sizes_.key_heads, key_head = task / parts_ % sizes_.key_heads;
     const int64_t first = part_start(rows_, parts_, task % parts_);
     const int64_t rows = part_start(rows_, parts_, task % parts_ + 1) - first;
+    Place place{batch, (key_head * rows_ + first) / sizes_.queries, first % sizes_.queries};
     for (int64_t row = 0; row < rows; ++row) {
-      const int64_t position = key_head * rows_ + first + row;
-      scratch.places[row] = {batch, position / sizes_.queries, position % sizes_.queries};
-      scratch.queries[row] = row_of(kQueries, scratch.places[row]);
+      scratch.places[row] = place;
+      scratch.queries[row] = row_of(kQueries, place);
       scratch.softmax[row] = {-INFINITY, 0};
+      if (++place.query == sizes_.queries) place = {batch, place.head + 1, 0};
     }
     std::fill_n(scratch.sums, rows * padded_features_, 0.0F);
 
     for (int64_t key = 0; key < sizes_.keys; key += kBlockKeys) {
       const int64_t keys = std::min(kBlockKeys, sizes_.keys - key);
       pack_block({batch, key_head, key}, keys, scratch);
-      worker.score.forget();
+      if (worker != nullptr) worker->score.forget();
       for (int64_t row = 0; row < rows; row += kBandRows) {
         attend(row, std::min(kBandRows, rows - row), key, keys, scratch, worker);
       }
@@ -129,14 +143,13 @@ class AttentionStep final : public Step {
   void pack_block(const Place& first, int64_t keys, const Scratch& scratch) const {
     const int64_t depth = sizes_.depth, features = sizes_.features;
     if (keys % kPanel != 0) std::fill_n(scratch.keys + keys / kPanel * kPanel * depth, kPanel * depth, 0.0F);
+    for (int64_t key = 0; key < keys; key += kPanel) {
+      const float* from = row_of(kKeys, {first.batch, first.head, first.query + key});
+      copy_into_rows(matrix_at(from, 1, sizes_.strides[kKeys][2]), matrix_at(scratch.keys + key * depth, kPanel, 1),
+                     depth, std::min<int64_t>(kPanel, keys - key));
+    }
     for (int64_t key = 0; key < keys; ++key) {
-      const Place place{first.batch, first.head, first.query + key};
-      const float* from = row_of(kKeys, place);
-      float* column = scratch.keys + key / kPanel * kPanel * depth + key % kPanel;
-#pragma GCC unroll 8
-      for (int64_t i = 0; i < depth; ++i) column[i * kPanel] = from[i];
-
-      from = row_of(kValues, place);
+      const float* from = row_of(kValues, {first.batch, first.head, first.query + key});
       float* to = scratch.values + key * kPanel;
       int64_t i = 0;
       for (; i + kPanel <= features; i += kPanel) std::memcpy(to + i * keys, from + i, kPanel * sizeof(float));
@@ -144,26 +157,56 @@ class AttentionStep final : public Step {
     }
   }
 
-  void attend(int64_t first, int64_t rows, int64_t key, int64_t keys, const Scratch& scratch, Worker& worker) const {
+  // Where an operand of the score has a query's first key of the block.
+  std::byte* score_operand(int operand, const Place& place, int64_t key) const {
+    const int64_t offset = offset_of(operand, place) + key * sizes_.strides[operand][3];
+    return data_[operand] + offset * size_of(score_.operands[operand - kFirstScoreOperand + 1]);
+  }
+
+  // One head's rows at a time, which are evenly spaced in every operand.
+  void score_by_formula(std::span<const Place> places, int64_t key, int64_t keys, float* scores) const {
+    for (int64_t row = 0, count = 0; row < std::ssize(places); row += count) {
+      count = std::min(std::ssize(places) - row, sizes_.queries - places[row].query);
+      const Matrix own = matrix_at(scores + row * kScorePitch, kScorePitch, 1);
+      Formula::Inputs inputs;
+      for (size_t i = 0; i < formula_->inputs().size(); ++i) {
+        const loop::Node& load = score_.nodes[formula_->inputs()[i]];
+        const int operand = kFirstScoreOperand + static_cast<int>(load.integer) - 1;
+        inputs[i] = load.integer == 0 ? own
+                                      : Matrix{score_operand(operand, places[row], key), sizes_.strides[operand][2],
+                                               sizes_.strides[operand][3], storage_of(load.type).value_or(Storage{})};
+      }
+      formula_->run(processor_.instructions, inputs, own, count, keys);
+    }
+  }
+
+  void interpret_score(std::span<const Place> places, int64_t key, int64_t keys, float* scores, Worker& worker) const {
+    for (const Place& place : places) {
+      for (size_t i = 0; i < worker.runs.size(); ++i) {
+        const int operand = kFirstScoreOperand + static_cast<int>(i);
+        worker.runs[i] = {score_operand(operand, place, key), sizes_.strides[operand][3]};
+      }
+      std::memmove(scores, worker.score.apply(scores, worker.runs, static_cast<int>(keys)), keys * sizeof(float));
+      scores += kScorePitch;
+    }
+  }
+
+  void attend(int64_t first, int64_t rows, int64_t key, int64_t keys, const Scratch& scratch, Worker* worker) const {
     const int64_t padded_keys = divide_up(keys, kPanel) * kPanel;
     multiply({scratch.queries + first, static_cast<size_t>(rows)}, sizes_.depth, scratch.keys, padded_keys,
              {.values = scratch.scores, .pitch = kScorePitch}, false);
+    const std::span<const Place> places(scratch.places + first, rows);
+    worker == nullptr ? score_by_formula(places, key, keys, scratch.scores)
+                      : interpret_score(places, key, keys, scratch.scores, *worker);
     std::array<const float*, kBandRows> weights{};
-    float* sums = scratch.sums + first * padded_features_;
     for (int64_t row = 0; row < rows; ++row) {
-      for (size_t i = 0; i < worker.runs.size(); ++i) {
-        const int operand = kFirstScoreOperand + static_cast<int>(i);
-        const int64_t stride = sizes_.strides[operand][3];
-        const int64_t offset = offset_of(operand, scratch.places[first + row]) + key * stride;
-        worker.runs[i] = {data_[operand] + offset * size_of(score_.operands[i + 1]), stride};
-      }
       float* own = scratch.scores + row * kScorePitch;
-      float* scores = worker.score.apply(own, worker.runs, static_cast<int>(keys));
-      std::fill(scores + keys, scores + padded_keys, -INFINITY);
-      processor_.instructions.weigh_scores(scores, own, padded_keys, scratch.softmax[first + row],
-                                           sums + row * padded_features_, padded_features_);
+      std::fill(own + keys, own + padded_keys, -INFINITY);
       weights[row] = own;
     }
+    float* sums = scratch.sums + first * padded_features_;
+    processor_.instructions.weigh_scores(
+        {scratch.scores, kScorePitch, rows, padded_keys, scratch.softmax + first, sums, padded_features_});
     multiply(std::span(weights).first(rows), keys, scratch.values, padded_features_,
              {.values = sums, .pitch = padded_features_}, true);
   }
@@ -219,10 +262,11 @@ class AttentionStep final : public Step {
   Processor& processor_;
   loop::StoreFunction store_;
   int64_t padded_features_;
-  int64_t rows_;       // That share their keys
-  int64_t parts_ = 1;  // Tasks that share those rows
-  std::vector<Worker> workers_;
-  std::vector<std::byte*> data_;  // Of each operand, in this run
+  int64_t rows_;                    // That share their keys
+  int64_t parts_ = 1;               // Tasks that share those rows
+  std::optional<Formula> formula_;  // Of the score
+  std::vector<Worker> workers_;     // If there is none
+  std::vector<std::byte*> data_;    // Of each operand, in this run
 };
 
 Sizes empty_sizes(const plan::CpuCall& call) { return {.strides = decltype(Sizes::strides)(call.operands.size())}; }

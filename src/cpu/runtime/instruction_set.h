@@ -89,6 +89,15 @@ struct SoftmaxRow {
   float total;    // Of their weights, which are relative to that of the largest
 };
 
+// One such block of several rows. The counts of keys and features fill whole panels.
+struct ScoreBand {
+  float* scores;
+  int64_t pitch, rows, keys;
+  SoftmaxRow* softmax;
+  float* sums;  // Of the weighted values
+  int64_t features;
+};
+
 struct InstructionSet {
   const char* name;
   int lanes;
@@ -99,10 +108,8 @@ struct InstructionSet {
   // `ahead_pitch` more bytes from `ahead` on, and the result and the residual `ahead_step` floats on.
   void (*shallow[2])(const Tile& first, int64_t height);
   WinogradKernels winograd2, winograd4;
-  // Turns the next scores into weights, and shrinks the sums of the earlier ones to match. The counts fill whole
-  // panels.
-  void (*weigh_scores)(const float* scores, float* weights, int64_t keys, SoftmaxRow& row, float* sums,
-                       int64_t features);
+  // Turns the scores into weights, and shrinks the sums of the earlier ones to match.
+  void (*weigh_scores)(const ScoreBand& band);
   WindowKernel depthwise_lines[3][2];  // For 3, 5 and 7 taps across, without dilation, and strides of 1 and 2
   WindowKernel max_pool, sum_pool;
   void (*evaluate)(const Evaluation& job);
