@@ -65,6 +65,15 @@ size_t first_gap(std::vector<Extent>& taken, size_t bytes) {
   return offset;
 }
 
+std::optional<plan::InPlace> in_place_pair(const plan::Plan& plan, const plan::Action& action,
+                                           std::span<const int64_t> symbols) {
+  if (const auto* call = std::get_if<plan::CpuCall>(&action)) {
+    return cpu::in_place_pair(*call, plan.buffers, symbols);
+  }
+  const auto* call = std::get_if<plan::CudaCall>(&action);
+  return call != nullptr && !call->in_place.empty() ? std::optional(call->in_place.front()) : std::nullopt;
+}
+
 // Writing over an operand that nothing else needs halves what the step keeps in the cache.
 void reuse_in_place(std::vector<Lifetime>& lifetimes, size_t from, size_t to, size_t step) {
   const Lifetime& operand = lifetimes[from];
@@ -117,10 +126,9 @@ std::vector<Lifetime> lifetimes_of(const plan::Plan& plan, std::span<const plan:
     }
   }
   for (size_t step = 0; step < actions.size(); ++step) {
-    const auto* call = std::get_if<plan::CudaCall>(actions[step]);
-    if (call == nullptr || call->in_place.empty()) continue;
-    const std::optional<size_t> from = position_of(call->in_place.front().operand);
-    const std::optional<size_t> to = position_of(call->in_place.front().result);
+    const std::optional<plan::InPlace> pair = in_place_pair(plan, *actions[step], symbols);
+    if (!pair) continue;
+    const std::optional<size_t> from = position_of(pair->operand), to = position_of(pair->result);
     if (from && to) reuse_in_place(lifetimes, *from, *to, step);
   }
   return lifetimes;

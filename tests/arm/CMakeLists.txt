@@ -3,7 +3,7 @@ set(TRIVET_GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source, whi
 set(INSTALL_GTEST OFF)
 add_subdirectory(${TRIVET_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
 
-set(names cpu_device interpreter product_kernels vector_loop)
+set(names blend cpu_device interpreter product_kernels vector_loop)
 list(TRANSFORM names REPLACE "(.+)" "../unit/\\1_test.cpp")
 add_executable(kernel_tests ${names})
 target_include_directories(kernel_tests PRIVATE ..)

@@ -165,8 +165,8 @@ void multiply_bytes(const DenseStrip& strip) {
                            .steps = strip.depth / kQuad,
                            .initial = strip.zero_row ? start : nullptr,
                            .sums = strip.sums + column,
-                           .ahead = reinterpret_cast<uintptr_t>(weights) + bytes},
-                          strip.height, columns, bytes);
+                           .ahead = strip.ahead_bytes > 0 ? strip.ahead : reinterpret_cast<uintptr_t>(weights) + bytes},
+                          strip.height, columns, strip.ahead_bytes > 0 ? strip.ahead_bytes : bytes);
   }
 }
 

@@ -217,6 +217,15 @@ TRIVET_INLINE Vector plus(Vector x, Vector y) {
 #endif
 }
 
+// It rounds once or twice, whichever is faster.
+TRIVET_INLINE Vector multiply_add(Vector x, Vector y, Vector addend) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(x, y, addend);
+#else
+  return x * y + addend;
+#endif
+}
+
 // NaN becomes `low`.
 TRIVET_INLINE Vector within(Vector x, Vector low, Vector high) {
 #if defined(__AVX512F__)

@@ -34,6 +34,8 @@ class StageTile {
   }
 
  private:
+  static constexpr float kRounder = 0x1.8p23F;  // Its last place is worth 1.
+
   template <class Visit>
   TRIVET_INLINE void each(Visit visit) {
     TRIVET_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -56,27 +58,47 @@ class StageTile {
     combine(stage.operand, [&](Vector x, Vector y, int, int) { return function(x, y); });
   }
 
-  template <int kBytes, class Load>
-  TRIVET_INLINE void add_rows(const Stage& stage, Load load_floats) {
+  // Replaces each x by function(x, the rows' value, operand).
+  template <int kBytes, class Load, class Function>
+  TRIVET_INLINE void with_rows(const Stage& stage, Load load_floats, Function function) {
     const std::byte* first = stage.rows + (finish_.row + row_) * stage.pitch + (finish_.column + column_) * kBytes;
-    const Vector zero = splat(stage.zero);
-    combine(stage.operand, [&](Vector x, Vector scale, int row, int v) {
+    combine(stage.operand, [&](Vector x, Vector operand, int row, int v) {
       // The same place in the next task
       if (v == 0) __builtin_prefetch(first + (finish_.height + row) * stage.pitch, 0, 2);
       // Rows past the end read the first again, and are never stored.
-      return plus(x, (load_floats(first + (row < rows_ ? row * stage.pitch : 0) + v * kLanes * kBytes) - zero) * scale);
+      return function(x, load_floats(first + (row < rows_ ? row * stage.pitch : 0) + v * kLanes * kBytes), operand);
     });
   }
 
-  TRIVET_INLINE void add_rows(const Stage& stage) {
-    switch (stage.element) {
-      case Element::Int8:
-        return add_rows<1>(stage, [&](const std::byte* at) { return to_float(load_levels<true>(at, lanes_)); });
-      case Element::UInt8:
-        return add_rows<1>(stage, [&](const std::byte* at) { return to_float(load_levels<false>(at, lanes_)); });
-      case Element::Word:
-        return add_rows<4>(stage, [&](const std::byte* at) { return (Vector)load_words(at, lanes_); });
+  template <class Function>
+  TRIVET_INLINE void with_levels(const Stage& stage, Function function) {
+    if (stage.element == Element::Int8) {
+      with_rows<1>(
+          stage, [&](const std::byte* at) { return to_float(load_levels<true>(at, lanes_)); }, function);
+    } else {
+      with_rows<1>(
+          stage, [&](const std::byte* at) { return to_float(load_levels<false>(at, lanes_)); }, function);
     }
+  }
+
+  TRIVET_INLINE void add_rows(const Stage& stage) {
+    const Vector zero = splat(stage.zero);
+    const auto add = [&](Vector x, Vector y, Vector scale) { return plus(x, (y - zero) * scale); };
+    if (stage.element != Element::Word) return with_levels(stage, add);
+    with_rows<4>(
+        stage, [&](const std::byte* at) { return (Vector)load_words(at, lanes_); }, add);
+  }
+
+  // The level less `zero`, plus kRounder.
+  static TRIVET_INLINE Vector nearest_level(Vector x, float zero) {
+    return plus(within(x, splat(-zero), splat(255 - zero)), splat(kRounder));
+  }
+
+  TRIVET_INLINE void blend(const Stage& stage) {
+    const Vector own = splat(stage.blend.own), other = splat(stage.blend.other), offset = splat(stage.blend.offset);
+    with_levels(stage, [&](Vector x, Vector y, Vector) {
+      return multiply_add(plus(nearest_level(x, stage.zero), splat(-kRounder)), own, multiply_add(y, other, offset));
+    });
   }
 
   TRIVET_INLINE void apply(Stage::Kind kind, const Stage& stage) {
@@ -99,12 +121,10 @@ class StageTile {
         if (stage.element == Element::Int8) return each([](Vector& x, int, int) { x = to_float(saturated<true>(x)); });
         return each([](Vector& x, int, int) { x = to_float(saturated<false>(x)); });
       case Kind::AddRows: return add_rows(stage);
-      case Kind::Requantize: {
-        constexpr float kRounder = 0x1.8p23F;  // Its last place is worth 1.
-        const Vector low = splat(-stage.zero), high = splat(255 - stage.zero), back = kRounder + low;
+      case Kind::Requantize:
         return binary(stage,
-                      [&](Vector x, Vector y) { return plus(within(x, low, high), splat(kRounder)) - (back + y); });
-      }
+                      [&](Vector x, Vector y) { return nearest_level(x, stage.zero) - (kRounder - stage.zero + y); });
+      case Kind::Blend: return blend(stage);
     }
     __builtin_unreachable();
   }
@@ -180,6 +200,7 @@ inline void finish_strip(const Finish& finish) {
   static_assert(kSpareSumRows >= 8);
   using enum Stage::Kind;
   const int done = finish_if_listed<ToFloat, Multiply, Add>(finish) +
+                   finish_if_listed<ToFloat, Multiply, Add, Blend>(finish) +
                    finish_if_listed<ToFloat, Multiply, Add, Requantize, Multiply, AddRows, Divide>(finish);
   if (done < finish.columns) finish_columns<8, 1>(finish, finish_columns<kWideRows, 4>(finish, done));
 }

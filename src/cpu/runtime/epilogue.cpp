@@ -23,18 +23,6 @@ bool is_sum(const Node& node) { return node.op == Op::Load && node.integer == 0;
 
 }  // namespace
 
-std::optional<int64_t> row_pitch(const Problem& problem, const std::array<int64_t, 4>& strides) {
-  const std::array extents = {problem.batch, problem.height, problem.width};
-  std::optional<int64_t> pitch;
-  int64_t rows = 1;
-  for (int axis = 2; axis >= 0; rows *= extents[axis--]) {
-    if (extents[axis] <= 1) continue;
-    if (!pitch) pitch = strides[axis];
-    if (strides[axis] != *pitch * rows) return std::nullopt;
-  }
-  return pitch.value_or(0);
-}
-
 Epilogue::Epilogue(const loop::Program& program, const Problem& problem, Isa isa, bool has_registers)
     : problem_(problem),
       program_(program),

@@ -17,9 +17,6 @@ struct Block {
   int64_t column = 0, columns = 0;
 };
 
-// The distance between an operand's rows, if one separates them all.
-std::optional<int64_t> row_pitch(const Problem& problem, const std::array<int64_t, 4>& strides);
-
 // The same output, from a later row and column.
 inline Output moved(Output output, int64_t rows, int64_t columns) {
   output.values += rows * output.pitch + columns;

@@ -18,6 +18,7 @@ namespace {
 constexpr int64_t kMostRows = 96;
 // A task has fewer rows if they would take more than this.
 constexpr int64_t kMostRowBytes = 512 * 1024;
+constexpr int64_t kResidentBytes = 256 * 1024;
 
 // The places of the result along an axis at which a tap is in the image.
 struct Inside {
@@ -214,15 +215,21 @@ class IntegerStep final : public Step {
       return;
     }
     const int64_t pitch = in_place_ ? problem_.terms[0].across.pitch : row_bytes_;
-    kernels_.multiply({.rows = in_place_ ? images_[0] + strip.row * pitch + group * depth_ : scratch.rows,
-                       .pitch = pitch,
-                       .height = strip.rows,
-                       .weights = weights,
-                       .depth = depth_,
-                       .columns = columns,
-                       .zero_row = zero_row_.empty() ? nullptr : zero_row_.data(),
-                       .widened = scratch.widened,
-                       .sums = scratch.sums});
+    const std::byte* rows = in_place_ ? images_[0] + strip.row * pitch + group * depth_ : scratch.rows;
+    // Where the weights stay in cache, the strips share the fetching of the next task's rows.
+    const int64_t task_bytes = in_place_ && depth_ * problem_.channels <= kResidentBytes ? strip.rows * pitch : 0;
+    kernels_.multiply(
+        {.rows = rows,
+         .pitch = pitch,
+         .height = strip.rows,
+         .weights = weights,
+         .depth = depth_,
+         .columns = columns,
+         .zero_row = zero_row_.empty() ? nullptr : zero_row_.data(),
+         .widened = scratch.widened,
+         .sums = scratch.sums,
+         .ahead = reinterpret_cast<uintptr_t>(rows) + task_bytes + task_bytes * strip.column / problem_.channels,
+         .ahead_bytes = task_bytes * strip.columns / problem_.channels});
   }
 
   void run_task(int64_t task, const Scratch& scratch) const {

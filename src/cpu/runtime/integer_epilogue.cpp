@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/dtype.h"
+#include "cpu/runtime/blend.h"
 
 namespace trivet::cpu {
 namespace {
@@ -14,6 +15,10 @@ using loop::Node;
 using loop::Op;
 using loop::ValueId;
 using Kind = Stage::Kind;
+
+// Seeking a blend takes as long as a few results of this size do.
+constexpr int64_t kFewestBlended = 64 * 1024;
+constexpr int64_t kMostSearches = 16;
 
 std::span<const ValueId> arguments(const Node& node) { return std::span(node.args).first(arity(node.op)); }
 bool is_level(DType type) { return type == DType::Int8 || type == DType::UInt8; }
@@ -95,6 +100,7 @@ IntegerEpilogue::IntegerEpilogue(const loop::Program& program, const Problem& pr
   }
   repeated_.resize(links_.size());
   stages_.resize(links_.size());
+  blended_values_ = values_;
 }
 
 void IntegerEpilogue::find_uniform_nodes(Isa isa) {
@@ -229,6 +235,21 @@ void IntegerEpilogue::bind(std::span<std::byte* const> buffers) {
     stage.pitch = row_pitch(problem_, *strides_of(link.rows)).value_or(0) * size_of(program_.nodes[link.rows].type);
   }
   join_requantizations(stages_);
+  blend_last_stages();
+}
+
+void IntegerEpilogue::blend_last_stages() {
+  const auto first = std::ranges::find(stages_, Kind::Requantize, &Stage::kind);
+  if (stages_.end() - first < 4 || problem_.pixels() * problem_.channels < kFewestBlended) return;
+  // Scales change at a refit, or with each run if they are computed.
+  if (searches_ == 0 || values_ != blended_values_) {
+    blend_ = searches_++ < kMostSearches ? find_blend({first, stages_.end()}, element_, kernels_) : std::nullopt;
+    blended_values_ = values_;
+  }
+  if (!blend_) return;
+  blend_->rows = first[2].rows;
+  *first = *blend_;
+  stages_.erase(first + 1, stages_.end());
 }
 
 size_t IntegerEpilogue::scratch_size(int64_t rows) const {

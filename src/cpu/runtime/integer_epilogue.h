@@ -47,6 +47,7 @@ class IntegerEpilogue {
   void evaluate_uniform_nodes(std::span<std::byte* const> buffers);
   const std::byte* address_of(loop::ValueId load, std::span<std::byte* const> buffers) const;
   uint32_t word_of(loop::ValueId uniform) const;
+  void blend_last_stages();
 
   const Problem& problem_;
   const IntegerInstructionSet& kernels_;
@@ -60,6 +61,9 @@ class IntegerEpilogue {
   std::vector<Lane> values_;        // One lane for each uniform node
   std::vector<Repeated> repeated_;  // For each link
   std::vector<Stage> stages_;
+  std::vector<Lane> blended_values_;  // Those that blend_ was sought for
+  std::optional<Stage> blend_;
+  int64_t searches_ = 0;
   std::byte* result_ = nullptr;
 };
 

@@ -35,6 +35,9 @@ struct DenseStrip {
   const std::byte* zero_row;  // A packed row of level 0. Null if that is all zero bytes.
   std::byte* widened;
   int32_t* sums;
+  // If there are any, a kernel may prefetch these bytes in place of the weights that follow. They need not be valid.
+  uintptr_t ahead;
+  int64_t ahead_bytes;
 };
 
 struct DepthwiseStrip {
@@ -90,6 +93,7 @@ struct Stage {
     Saturate,    // To the levels of `element`, which stay floats
     AddRows,     // Adds (rows - zero) * operand. Words are floats.
     Requantize,  // Round, add `zero`, saturate to UInt8, and subtract `operand`. Those two are levels.
+    Blend,       // A Requantize that subtracts `zero` again, and then x * own + (rows * other + offset). See blend.h.
   };
 
   Kind kind;
@@ -98,6 +102,9 @@ struct Stage {
   const std::byte* rows;
   int64_t pitch;  // In bytes
   float zero;
+  struct {
+    float own, other, offset;
+  } blend;
 };
 
 // Takes a strip's sums through the stages and stores them: words as they are, and levels saturated.

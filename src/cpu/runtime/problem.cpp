@@ -108,6 +108,18 @@ bool stays_inside(const Access& access, int64_t offset, int64_t elements) {
 
 }  // namespace
 
+std::optional<int64_t> row_pitch(const Problem& problem, const std::array<int64_t, 4>& strides) {
+  const std::array extents = {problem.batch, problem.height, problem.width};
+  std::optional<int64_t> pitch;
+  int64_t rows = 1;
+  for (int axis = 2; axis >= 0; rows *= extents[axis--]) {
+    if (extents[axis] <= 1) continue;
+    if (!pitch) pitch = strides[axis];
+    if (strides[axis] != *pitch * rows) return std::nullopt;
+  }
+  return pitch.value_or(0);
+}
+
 Taps taps_at(const Problem::Axis& axis, int64_t place) {
   const int64_t start = place * axis.stride - axis.pad_before;
   const auto taps_before = [&](int64_t limit) {
@@ -161,6 +173,25 @@ Problem make_problem(const plan::CpuCall& call, std::span<const plan::Buffer> bu
 
   problem.operands = locate_operands(call, accesses(problem, call.epilogue), buffers, symbols);
   return problem;
+}
+
+std::optional<plan::InPlace> in_place_pair(const plan::CpuCall& call, std::span<const plan::Buffer> buffers,
+                                           std::span<const int64_t> symbols) {
+  if (call.kernel != static_cast<int>(Kernel::IntegerDirect)) return std::nullopt;
+  check_call(call);
+  const Problem p = make_problem(call, buffers, symbols);
+  if (p.pixels() == 0 || p.channels == 0) return std::nullopt;
+  const Problem::Operand result = p.operands[kResultOperand];
+  for (int i = 0; i < std::ssize(p.operand_strides); ++i) {
+    const Problem::Operand operand = p.operands[p.first_epilogue_operand() + i];
+    const bool is_alike = buffers[operand.buffer].type == buffers[result.buffer].type &&
+                          operand.byte_offset == result.byte_offset && p.operand_strides[i][3] == 1 &&
+                          row_pitch(p, p.operand_strides[i]) == p.result_pitch;
+    if (is_alike && std::ranges::count(p.operands, operand.buffer, &Problem::Operand::buffer) == 1) {
+      return plan::InPlace{.operand = operand.buffer, .result = result.buffer};
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace trivet::cpu

@@ -37,6 +37,9 @@ struct Problem : ProductSizes<int64_t> {
   }
 };
 
+// The distance between an operand's rows, if one separates them all.
+std::optional<int64_t> row_pitch(const Problem& problem, const std::array<int64_t, 4>& strides);
+
 // The taps of one place that are in the image.
 struct Taps {
   int64_t first;  // Its offset

@@ -3,6 +3,8 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "plan/plan.h"
@@ -48,6 +50,11 @@ inline bool may_run_with_neighbours(const plan::CpuCall& call) {
   return call.kernel == static_cast<int>(Kernel::Depthwise) || call.kernel == static_cast<int>(Kernel::MaxPool) ||
          call.kernel == static_cast<int>(Kernel::SumPool);
 }
+
+// A residual whose memory the call's result may take over, because each element is read only to make the one in its
+// place. Kernels for FP32 have none: they keep partial sums in the result.
+std::optional<plan::InPlace> in_place_pair(const plan::CpuCall& call, std::span<const plan::Buffer> buffers,
+                                           std::span<const int64_t> symbols);
 
 // The side of a Winograd kernel's output tile, or 0.
 inline int winograd_side(Kernel kernel) {
