@@ -234,6 +234,10 @@ void Context::enqueue(StreamHandle stream, bool checks_data) {
     return memory;
   };
   launch(find_target, /*on_host=*/false, checks_data, stream);
+  if (!engine_->device().is_capturing(stream)) return;
+  executor_.note_capture();
+  for (Input& input : inputs_) input.staging.note_capture();
+  for (Output& output : outputs_) output.staging.note_capture();
 }
 
 // Staging also gives an empty tensor an address that is not null.
@@ -244,10 +248,11 @@ std::byte* Context::memory_for_steps(Port& port, bool staged, StreamHandle strea
 
 std::byte* Context::stage_values(size_t index, StreamHandle stream) {
   Input& input = inputs_[index];
-  std::byte* const memory = memory_for_steps(input, true, stream);
-  if (input.values_are_staged) return memory;
+  if (input.values_are_staged) return memory_for_steps(input, true, stream);
   Device& device = engine_->device();
   require_waiting(device, stream, "take a shape tensor's new values. Run once with these first.");
+  input.staging.leave_to_graphs();
+  std::byte* const memory = memory_for_steps(input, true, stream);
   device.copy(memory, shapes_.values(index).data(), input.bytes, stream);
   device.synchronize(stream);
   input.values_are_staged = true;
@@ -263,6 +268,7 @@ void Context::place_inputs(bool on_host, StreamHandle stream) {
       executor_.place_input(input.buffer, stage_values(index, stream));
       continue;
     }
+    if (input.info->is_shape_tensor) input.staging.leave_to_graphs();
     std::byte* const memory = memory_for_steps(input, on_host && device.target().kind != DeviceKind::Cpu, stream);
     if (memory != input.target) device.copy(memory, input.target, input.bytes, stream);
     executor_.place_input(input.buffer, memory);

@@ -111,6 +111,11 @@ void Executor::lend_arena(std::span<std::byte> memory) {
   lent_arena_ = memory.data() != nullptr ? memory : std::span<std::byte>();
 }
 
+void Executor::note_capture() {
+  arena_.note_capture();
+  for (Scratch& slot : slots_) slot.note_capture();
+}
+
 void Executor::time_steps(bool on) {
   if (!on) timer_.reset();
   if (on && !timer_) timer_.emplace(device_, plan_.steps.size());

@@ -44,6 +44,8 @@ class Executor {
   size_t activation_bytes(std::span<const int64_t> symbols);
   void keep_prepared(size_t count) { most_prepared_ = count; }
   void lend_arena(std::span<std::byte> memory);
+  // The last run went into a CUDA graph of the caller's.
+  void note_capture();
 
   void time_steps(bool on);
   std::vector<double> step_milliseconds();

@@ -14,6 +14,13 @@ void require_waiting(Device& device, StreamHandle stream, std::string_view why) 
   }
 }
 
+void Scratch::leave_to_graphs() {
+  if (!is_captured_) return;
+  left_.push_back(std::move(memory_));
+  capacity_ = 0;
+  is_captured_ = false;
+}
+
 std::byte* Scratch::grow(Device& device, size_t bytes, size_t kept, StreamHandle stream) {
   if (memory_) require_waiting(device, stream, "enlarge its memory. Run once at these shapes first.");
   // Room to spare, so that a size which creeps up seldom allocates. Contents that are kept must also be copied, and
@@ -22,7 +29,9 @@ std::byte* Scratch::grow(Device& device, size_t bytes, size_t kept, StreamHandle
   kept = std::min(kept, capacity_);
   const size_t spare = kept > 0 ? capacity_ : std::min(capacity_, kMostSpareBytes);
   const size_t capacity = align_up(std::max({bytes, capacity_ + spare, size_t{1}}));
-  if (kept == 0) *this = {};  // First, so that the device need not hold both.
+  if (is_captured_) left_.push_back(memory_);
+  is_captured_ = false;
+  if (kept == 0) memory_.reset(), capacity_ = 0;  // First, so that the device need not hold both.
   Memory larger = device.allocate(capacity, MemoryKind::Device);
   device.copy(larger.get(), memory_.get(), kept, stream);
   memory_ = std::move(larger);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <string_view>
+#include <vector>
 
 #include "runtime/device.h"
 
@@ -23,11 +24,18 @@ class Scratch {
   }
   size_t capacity() const { return capacity_; }
 
+  // A CUDA graph of the caller's has this address, so the memory must stay when it is outgrown.
+  void note_capture() { is_captured_ = memory_ != nullptr; }
+  // If so, the graph keeps the contents too, and the next to reserve gets other memory.
+  void leave_to_graphs();
+
  private:
   std::byte* grow(Device& device, size_t bytes, size_t kept, StreamHandle stream);
 
   Memory memory_;
   size_t capacity_ = 0;
+  bool is_captured_ = false;
+  std::vector<Memory> left_;
 };
 
 }  // namespace trivet::runtime

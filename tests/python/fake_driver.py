@@ -76,7 +76,7 @@ class FakeDriver:
             self.call("cuDevicePrimaryCtxRelease_v2", 0)
 
     @contextmanager
-    def capture(self):
+    def capture(self, before_launch=lambda: None):
         """Gives a capturing stream, and launches the graph at the end."""
         stream = self.create("cuStreamCreate", 0)
         self.call("cuStreamBeginCapture_v2", stream, 0)
@@ -84,6 +84,7 @@ class FakeDriver:
         graph = c_uint64()
         self.call("cuStreamEndCapture", stream, ctypes.addressof(graph))
         executable = self.create("cuGraphInstantiateWithFlags", graph.value, 0)
+        before_launch()
         self.call("cuGraphLaunch", executable, stream)
         self.call("cuGraphExecDestroy", executable)
         self.call("cuGraphDestroy", graph.value)

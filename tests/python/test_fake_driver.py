@@ -209,6 +209,38 @@ def test_a_capturing_stream_gets_the_kernels_themselves(files, driver):
         del engine
 
 
+@pytest.mark.parametrize("misalignment", [0, 4])
+def test_a_callers_graph_outlives_the_growth_of_memory(files, driver, misalignment):
+    with driver.context():
+        engine = trivet.load(files / "whole")
+        x, y = (address + misalignment for address in allocate_tensors(driver, batch=41))
+        enqueue(engine, x, y)
+        with driver.capture(before_launch=lambda: enqueue(engine, x, y, 40)) as stream:
+            enqueue(engine, x, y, stream=stream)
+        assert not driver.faults()
+        engine = None
+
+
+def test_a_callers_graph_keeps_its_shape_tensors_values(driver):
+    engine = build(
+        parse("(float[1] x, int64[1] n) => (float[m] y) { f = Cast<to = 1>(n) s = Add(x, f) y = Expand(s, n) }")
+    )
+    with driver.context():
+        addresses = {name: driver.allocate(64) for name in "xy"}
+
+        def allocations_of(size, stream=0):
+            before = driver.calls("cuMemAlloc_v2")
+            engine.enqueue(addresses, None, stream, values={"n": np.array([size])})
+            return driver.calls("cuMemAlloc_v2") - before
+
+        allocations_of(4)
+        assert allocations_of(3) == 0
+        with driver.capture() as stream:
+            assert allocations_of(3, stream) == 0
+        assert [allocations_of(size) for size in (3, 2, 4)] == [0, 1, 0]
+        engine = None
+
+
 def test_changing_shapes_grows_memory_only_as_needed(files, driver):
     engine = trivet.load(files / "whole")
     for batch in (1, 1, 0, 5, 1, 40, 5, 5):  # The graph for 1 outlives two arenas.
