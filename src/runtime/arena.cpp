@@ -65,7 +65,7 @@ size_t first_gap(std::vector<Extent>& taken, size_t bytes) {
   return offset;
 }
 
-std::optional<plan::InPlace> in_place_pair(const plan::Plan& plan, const plan::Action& action,
+std::optional<plan::InPlace> pair_to_share(const plan::Plan& plan, const plan::Action& action,
                                            std::span<const int64_t> symbols) {
   if (const auto* call = std::get_if<plan::CpuCall>(&action)) {
     return cpu::in_place_pair(*call, plan.buffers, symbols);
@@ -126,7 +126,7 @@ std::vector<Lifetime> lifetimes_of(const plan::Plan& plan, std::span<const plan:
     }
   }
   for (size_t step = 0; step < actions.size(); ++step) {
-    const std::optional<plan::InPlace> pair = in_place_pair(plan, *actions[step], symbols);
+    const std::optional<plan::InPlace> pair = pair_to_share(plan, *actions[step], symbols);
     if (!pair) continue;
     const std::optional<size_t> from = position_of(pair->operand), to = position_of(pair->result);
     if (from && to) reuse_in_place(lifetimes, *from, *to, step);

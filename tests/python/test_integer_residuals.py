@@ -24,7 +24,7 @@ class Block:
         random = np.random.default_rng(zero)
         self.dtype, self.image, self.also = dtype, image, also
         self.x = levels(random, dtype, 1, CHANNELS, SIDE, SIDE)
-        self.weights = {name: levels(random, "int8", CHANNELS, CHANNELS, 1, 1) for name in ("v", "w", "u")}
+        self.weights = {name: levels(random, "int8", 4 if name == "u" else CHANNELS, CHANNELS, 1, 1) for name in "vwu"}
         self.weights |= {"step": np.float32(2048), "middle": np.uint8(121), "zero": np.array(zero, dtype)}
         self.weights["bias"] = random.integers(-99, 99, (CHANNELS, 1, 1)).astype(np.float32) * 64
 
@@ -69,7 +69,7 @@ def compile_(model):
 def test_any_scales_even_if_each_run_has_others(dtype, zero):
     block = Block(dtype, zero)
     engine = compile_(block.model())
-    for scales in SCALES * 4:
+    for scales in [*SCALES, *(each for each in SCALES for _ in range(3))]:
         np.testing.assert_array_equal(engine.run({"x": block.x} | named(scales))["out"], block.expected(scales))
 
 
@@ -77,4 +77,6 @@ def test_any_scales_even_if_each_run_has_others(dtype, zero):
 @pytest.mark.parametrize("scales", [SCALES[0], SCALES[2]])
 def test_a_residual_is_overwritten_only_if_nothing_needs_it(changes, scales):
     block = Block(**changes)
-    np.testing.assert_array_equal(compile_(block.model(scales)).run({"x": block.x})["out"], block.expected(scales))
+    engine = compile_(block.model(scales))
+    np.testing.assert_array_equal(engine.run({"x": block.x})["out"], block.expected(scales))
+    assert round(engine.activation_bytes() / block.x.nbytes) == (3 if block.also else 2)

@@ -134,7 +134,8 @@ TEST(VectorLoop, GivesTheInterpretersValuesAndTouchesNothingPastItsOperands) {
   int taken = 0;
   for (int seed = 0; seed < kCases; ++seed) {
     const int64_t columns = std::array{1, 5, 16, 19, 64, 85, 200}[seed % 7];
-    Case c(std::array{1, 3, 13}[seed % 3], columns, seed);
+    const int64_t rows = std::array{1, 3, 13}[seed % 3];
+    Case c(rows, columns, seed);
     write_random_program(c, columns);
     const std::vector<double> expected = c.interpret(processors[0]->pool);
     for (const auto& processor : processors) {

@@ -217,7 +217,7 @@ TRIVET_INLINE Vector plus(Vector x, Vector y) {
 #endif
 }
 
-// It rounds once or twice, whichever is faster.
+// It rounds once or twice, whichever is faster, but alike in every tile: a blend is proved on only one.
 TRIVET_INLINE Vector multiply_add(Vector x, Vector y, Vector addend) {
 #if defined(__AVX512F__)
   return _mm512_fmadd_ps(x, y, addend);

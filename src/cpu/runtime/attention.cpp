@@ -72,7 +72,7 @@ class AttentionStep final : public Step {
     processor_.pool.parallel_for(sizes_.batch * sizes_.key_heads * parts_,
                                  [this, &workspace](int64_t task, int thread) {
                                    Carver carver(workspace.of_thread(thread));
-                                   run_task(task, carve(carver), formula_ ? nullptr : &workers_[thread]);
+                                   run_task(task, carve(carver), thread);
                                  });
   }
 
@@ -114,7 +114,7 @@ class AttentionStep final : public Step {
     return reinterpret_cast<const float*>(data_[operand]) + offset_of(operand, place);
   }
 
-  void run_task(int64_t task, const Scratch& scratch, Worker* worker) const {
+  void run_task(int64_t task, const Scratch& scratch, int thread) {
     const int64_t batch = task / parts_ / sizes_.key_heads, key_head = task / parts_ % sizes_.key_heads;
     const int64_t first = part_start(rows_, parts_, task % parts_);
     const int64_t rows = part_start(rows_, parts_, task % parts_ + 1) - first;
@@ -130,9 +130,9 @@ class AttentionStep final : public Step {
     for (int64_t key = 0; key < sizes_.keys; key += kBlockKeys) {
       const int64_t keys = std::min(kBlockKeys, sizes_.keys - key);
       pack_block({batch, key_head, key}, keys, scratch);
-      if (worker != nullptr) worker->score.forget();
+      if (!formula_) workers_[thread].score.forget();
       for (int64_t row = 0; row < rows; row += kBandRows) {
-        attend(row, std::min(kBandRows, rows - row), key, keys, scratch, worker);
+        attend(row, std::min(kBandRows, rows - row), key, keys, scratch, thread);
       }
     }
     for (int64_t row = 0; row < rows; ++row)
@@ -191,13 +191,16 @@ class AttentionStep final : public Step {
     }
   }
 
-  void attend(int64_t first, int64_t rows, int64_t key, int64_t keys, const Scratch& scratch, Worker* worker) const {
+  void attend(int64_t first, int64_t rows, int64_t key, int64_t keys, const Scratch& scratch, int thread) {
     const int64_t padded_keys = divide_up(keys, kPanel) * kPanel;
     multiply({scratch.queries + first, static_cast<size_t>(rows)}, sizes_.depth, scratch.keys, padded_keys,
              {.values = scratch.scores, .pitch = kScorePitch}, false);
     const std::span<const Place> places(scratch.places + first, rows);
-    worker == nullptr ? score_by_formula(places, key, keys, scratch.scores)
-                      : interpret_score(places, key, keys, scratch.scores, *worker);
+    if (formula_) {
+      score_by_formula(places, key, keys, scratch.scores);
+    } else {
+      interpret_score(places, key, keys, scratch.scores, workers_[thread]);
+    }
     std::array<const float*, kBandRows> weights{};
     for (int64_t row = 0; row < rows; ++row) {
       float* own = scratch.scores + row * kScorePitch;

@@ -18,6 +18,7 @@ namespace {
 constexpr int64_t kMostRows = 96;
 // A task has fewer rows if they would take more than this.
 constexpr int64_t kMostRowBytes = 512 * 1024;
+// Weights of at most this size stay in the core's own caches.
 constexpr int64_t kResidentBytes = 256 * 1024;
 
 // The places of the result along an axis at which a tap is in the image.
@@ -63,7 +64,7 @@ class IntegerStep final : public Step {
     row_bytes_ = depthwise_ ? depth_ * int64_t{sizeof(void*)} : odd_lines(depth_ * kernels_.level_bytes);
     zeros_.resize(std::max(most_channels, depth_));
     if (signed_ && !depthwise_ && kernels_.level_bytes == 1) zero_row_.resize(depth_, std::byte{0x80});
-    in_place_ = reads_in_place();
+    skips_packing_ = needs_no_packing();
     cut_into_tasks();
   }
 
@@ -95,7 +96,7 @@ class IntegerStep final : public Step {
   }
 
   // Whether the image is its own packed rows.
-  bool reads_in_place() const {
+  bool needs_no_packing() const {
     const Problem::Term& term = problem_.terms[0];
     const auto is_plain = [](const Problem::Axis& axis, int64_t extent) {
       return axis.taps == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.extent == extent;
@@ -214,10 +215,10 @@ class IntegerStep final : public Step {
       kernels_.depthwise[signed_ ? 1 : 0]({table, depth_, strip.rows, strip.column, weights, columns, scratch.sums});
       return;
     }
-    const int64_t pitch = in_place_ ? problem_.terms[0].across.pitch : row_bytes_;
-    const std::byte* rows = in_place_ ? images_[0] + strip.row * pitch + group * depth_ : scratch.rows;
+    const int64_t pitch = skips_packing_ ? problem_.terms[0].across.pitch : row_bytes_;
+    const std::byte* rows = skips_packing_ ? images_[0] + strip.row * pitch + group * depth_ : scratch.rows;
     // Where the weights stay in cache, the strips share the fetching of the next task's rows.
-    const int64_t task_bytes = in_place_ && depth_ * problem_.channels <= kResidentBytes ? strip.rows * pitch : 0;
+    const int64_t task_bytes = skips_packing_ && depth_ * problem_.channels <= kResidentBytes ? strip.rows * pitch : 0;
     kernels_.multiply(
         {.rows = rows,
          .pitch = pitch,
@@ -243,7 +244,8 @@ class IntegerStep final : public Step {
       const int64_t group = strip.column / group_columns_;
       const int64_t in_group = strip.column % group_columns_;
       strip.columns = std::min({int64_t{kStripColumns}, group_columns_ - in_group, end - strip.column});
-      if (!depthwise_ && !in_place_ && (strip.column == begin || in_group == 0)) pack_rows(strip, group, scratch.rows);
+      if (!depthwise_ && !skips_packing_ && (strip.column == begin || in_group == 0))
+        pack_rows(strip, group, scratch.rows);
       const int64_t filter_column = group * divide_up(group_columns_, kPanel) * kPanel + in_group;
       multiply(strip, filter_ + filter_column * depth_, group, scratch);
       epilogue_.apply(scratch.sums, strip, scratch.epilogue);
@@ -254,7 +256,7 @@ class IntegerStep final : public Step {
   const IntegerInstructionSet& kernels_;
   IntegerEpilogue epilogue_;
   ThreadPool& pool_;
-  bool depthwise_, signed_, in_place_ = false;
+  bool depthwise_, signed_, skips_packing_ = false;
   int64_t group_columns_;
   RowTiles tiles_;
   int64_t levels_ = 0, depth_ = 0;  // That a sum has, and the same with the filter's padding

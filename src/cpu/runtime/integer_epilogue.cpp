@@ -18,7 +18,7 @@ using Kind = Stage::Kind;
 
 // Seeking a blend takes as long as a few results of this size do.
 constexpr int64_t kFewestBlended = 64 * 1024;
-constexpr int64_t kMostSearches = 16;
+constexpr int64_t kMostSearches = 4;  // In runs that follow each other
 
 std::span<const ValueId> arguments(const Node& node) { return std::span(node.args).first(arity(node.op)); }
 bool is_level(DType type) { return type == DType::Int8 || type == DType::UInt8; }
@@ -245,6 +245,8 @@ void IntegerEpilogue::blend_last_stages() {
   if (searches_ == 0 || values_ != blended_values_) {
     blend_ = searches_++ < kMostSearches ? find_blend({first, stages_.end()}, element_, kernels_) : std::nullopt;
     blended_values_ = values_;
+  } else {
+    searches_ = searches_ > kMostSearches ? 0 : 1;
   }
   if (!blend_) return;
   blend_->rows = first[2].rows;

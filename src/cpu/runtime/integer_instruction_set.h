@@ -101,7 +101,7 @@ struct Stage {
   Element element;
   const std::byte* rows;
   int64_t pitch;  // In bytes
-  float zero;
+  float zero;     // The zero point of AddRows' rows, and else of the value
   struct {
     float own, other, offset;
   } blend;

@@ -52,7 +52,7 @@ inline bool may_run_with_neighbours(const plan::CpuCall& call) {
 }
 
 // A residual whose memory the call's result may take over, because each element is read only to make the one in its
-// place. Kernels for FP32 have none: they keep partial sums in the result.
+// place. Only IntegerDirect offers one; kernels for FP32 keep partial sums in the result.
 std::optional<plan::InPlace> in_place_pair(const plan::CpuCall& call, std::span<const plan::Buffer> buffers,
                                            std::span<const int64_t> symbols);
 
