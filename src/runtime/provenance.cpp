@@ -3,6 +3,7 @@
 #include <span>
 
 #include "loop/interpreter.h"
+#include "runtime/confine.h"
 
 namespace trivet::runtime {
 namespace {
@@ -112,7 +113,8 @@ std::vector<Labels> trace_labels(const plan::Plan& plan, std::vector<Labels> lab
   for (const plan::LoopCall& recipe : plan.recipes) {
     const int32_t highest = stores_to(recipe, needed) ? highest_label(recipe, labels) : 0;
     if (highest == 0) continue;
-    const LabelRecipe tracer(recipe, labels);
+    const std::optional<plan::LoopCall> guarded = confined(recipe, plan.buffers, {});
+    const LabelRecipe tracer(guarded ? *guarded : recipe, labels);
     for (const loop::Store& store : recipe.program.stores) {
       const plan::BufferId id = recipe.operands[store.operand];
       if (tracer.tells_elements_apart()) {

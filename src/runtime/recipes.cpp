@@ -9,6 +9,7 @@
 #include "base/interrupt.h"
 #include "loop/interpreter.h"
 #include "runtime/arena.h"
+#include "runtime/confine.h"
 
 namespace trivet::runtime {
 namespace {
@@ -79,7 +80,8 @@ void run_recipes(const plan::Plan& plan, const BufferSet& wanted, std::vector<By
     stop_if_interrupted();
     operands.clear();
     for (const plan::BufferId id : recipe->operands) operands.push_back(operand_memory(plan.buffers[id], data[id]));
-    loop::Interpreter(recipe->program, {}, pool).run(operands);
+    const std::optional<plan::LoopCall> guarded = confined(*recipe, plan.buffers, {});
+    loop::Interpreter((guarded ? *guarded : *recipe).program, {}, pool).run(operands);
     for (const plan::BufferId id : recipe->operands) {
       if (releases && plan.buffers[id].kind == BufferKind::Weight) release_pages(data[id]);
       if (plan.buffers[id].kind == BufferKind::Staging && last_user[id] == recipe) data[id] = {};

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "loop/interpreter.h"
 #include "runtime/arena.h"
+#include "runtime/confine.h"
 #include "shape/optimum.h"
 
 namespace trivet::runtime {
@@ -63,7 +64,8 @@ void Sizer::compute(const plan::ComputeSizes& sizes) {
       const bool literal = buffer.kind == plan::BufferKind::Literal;
       operands.push_back(literal ? const_cast<std::byte*>(buffer.data.data()) : host_memory(id).data());
     }
-    loop::Interpreter(call.program, symbols_, pool_).run(operands);
+    const std::optional<plan::LoopCall> guarded = confined(call, plan_.buffers, symbols_);
+    loop::Interpreter((guarded ? *guarded : call).program, symbols_, pool_).run(operands);
   }
   set_symbols(sizes.first_symbol, host_memory(sizes.buffer));
 }

@@ -21,6 +21,7 @@
 #include "cpu/runtime/windows.h"
 #include "cpu/runtime/winograd.h"
 #include "loop/interpreter.h"
+#include "runtime/confine.h"
 #include "runtime/nvtx.h"
 
 namespace trivet::cpu {
@@ -164,6 +165,8 @@ class CpuModule final : public runtime::Module {
   // Null if there is nothing to do.
   std::unique_ptr<Step> make_step(const plan::Action& action, std::span<const int64_t> symbols) const {
     if (const auto* loop = std::get_if<plan::LoopCall>(&action)) {
+      const std::optional<plan::LoopCall> guarded = runtime::confined(*loop, plan_.buffers, symbols);
+      if (guarded) loop = &*guarded;
       if (std::unique_ptr<Step> step = vector_loop_step(*loop, symbols, *processor_)) return step;
       return std::make_unique<LoopStep>(*loop, symbols, *processor_);
     }
