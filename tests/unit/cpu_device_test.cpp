@@ -89,6 +89,7 @@ TEST(CpuDevice, KernelsTouchNothingPastTheirOperands) {
 }
 
 TEST(CpuDevice, RefusesMalformedCalls) {
+  enum Parameter { kImagePitch = 7, kStrideDown = 11, kPaddingAbove = 13 };
   const struct {
     const char* message;
     void (*damage)(plan::CpuCall&);
@@ -103,11 +104,22 @@ TEST(CpuDevice, RefusesMalformedCalls) {
       {"outside a buffer", [](plan::CpuCall& call) { call.parameters[0] = 2; }},
       {"outside a buffer", [](plan::CpuCall& call) { call.operands[kFilterOperand].offset = 1; }},
       {"outside a buffer", [](plan::CpuCall& call) { call.operands[kFirstImageOperand].offset = -1; }},
+      {"outside a buffer", [](plan::CpuCall& call) { call.parameters[kImagePitch] = INT64_MAX; }},
+      {"too far beyond its image", [](plan::CpuCall& call) { call.parameters[kStrideDown] = INT64_MAX; }},
+      {"too far beyond its image", [](plan::CpuCall& call) { call.parameters[kPaddingAbove] = INT64_MIN; }},
   };
   for (const auto& c : cases) {
     Convolution convolution(Kernel::Direct, 4);
     c.damage(convolution.call);
     EXPECT_THAT([&] { convolution.run(); }, ThrowsMessage<Error>(HasSubstr(c.message)));
+  }
+}
+
+TEST(CpuDevice, RefusesAKernelThatWritesToAnInputOrAWeight) {
+  for (const plan::BufferKind kind : {plan::BufferKind::Input, plan::BufferKind::Packed}) {
+    Convolution convolution(Kernel::Direct, 4);
+    convolution.plan.buffers[kResultOperand].kind = kind;
+    EXPECT_THAT([&] { convolution.run(); }, ThrowsMessage<Error>(HasSubstr("read-only")));
   }
 }
 

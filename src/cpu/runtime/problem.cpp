@@ -1,6 +1,7 @@
 #include "cpu/runtime/problem.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -8,6 +9,19 @@
 
 namespace trivet::cpu {
 namespace {
+
+// Kernels work out the addresses of padding, of empty operands and of the next row too, though they read none of them.
+constexpr double kFarthestElement = 0x1p43;
+
+double magnitude(int64_t size) { return std::abs(static_cast<double>(size)); }
+
+void check_window(const Problem::Axis& axis, int64_t places) {
+  const double reach = magnitude(places) * magnitude(axis.stride) + magnitude(axis.taps) * magnitude(axis.dilation) +
+                       magnitude(axis.pad_before);
+  if (reach * std::max(magnitude(axis.pitch), 1.0) <= kFarthestElement) return;
+  fail("a window of {} taps, stride {}, dilation {} and padding {} reaches too far beyond its image", axis.taps,
+       axis.stride, axis.dilation, axis.pad_before);
+}
 
 int first_image(Kernel kernel) { return is_pool(kernel) ? kPooledOperand : kFirstImageOperand; }
 
@@ -51,6 +65,8 @@ void check_sizes(const Problem& problem) {
           winograd_side(problem.kernel) == 0 || (axis.taps == 3 && axis.stride == 1 && axis.dilation == 1),
           "its window is not a dense 3x3");
     }
+    check_window(term.down, problem.height);
+    check_window(term.across, problem.width);
   }
 }
 
@@ -97,6 +113,11 @@ std::vector<Access> accesses(const Problem& p, const loop::Program& epilogue) {
 }
 
 bool stays_inside(const Access& access, int64_t offset, int64_t elements) {
+  double span = magnitude(offset);
+  for (size_t axis = 0; axis < access.extents.size(); ++axis) {
+    span += std::max(magnitude(access.extents[axis].value()), 1.0) * magnitude(access.strides[axis]);
+  }
+  if (span > kFarthestElement) return false;
   Dim lowest = offset;
   Dim highest = offset;
   for (size_t axis = 0; axis < access.extents.size(); ++axis) {
@@ -144,6 +165,9 @@ std::vector<Problem::Operand> locate_operands(const plan::CpuCall& call, std::sp
                       "an operand has the wrong type");
     check_well_formed(stays_inside(all[i], offset, element_count(buffers[id].shape).evaluate(symbols)),
                       "it reaches outside a buffer");
+    const plan::BufferKind kind = buffers[id].kind;
+    check_well_formed(i != kResultOperand || kind == plan::BufferKind::Activation || kind == plan::BufferKind::Output,
+                      "it writes to a read-only buffer");
     operands.push_back({id, offset * size_of(all[i].type)});
   }
   return operands;
