@@ -4,6 +4,7 @@
 
 #include "base/aligned.h"
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/overloaded.h"
 #include "plan/check.h"
 #include "plan/commands.h"
@@ -65,6 +66,7 @@ void Executor::run(Sizer& sizer, const PlaceOutput& place_output, bool checks_da
         [&](const plan::Copy& command) { copy(command, symbols, stream); },
         [&](const plan::JumpUnless& jump) {
           if (jump.condition.evaluate(symbols) <= 0) next = jump.target;
+          if (next <= at) stop_if_interrupted();  // A build runs its samples, and the loop may never end.
         },
         [&](const plan::CheckData& command) {
           if (!checks_data) return;
@@ -151,6 +153,7 @@ Executor::Prepared Executor::prepare(const Segment& segment, std::span<const int
   Prepared result;
   for (const int id : segment.symbols) result.values.push_back(symbols[id]);
   for (const BufferId id : segment.made) result.made_bytes.push_back(bytes_at(plan_.buffers[id], symbols));
+  for (const BufferId id : segment.taken) result.taken_bytes.push_back(bytes_at(plan_.buffers[id], symbols));
   result.arena = lay_out_arena(lifetimes_of(plan_, actions, segment.local, symbols));
   result.sequence = plugins_.prepare(engine_.module(), actions, symbols);
   return result;
@@ -168,7 +171,11 @@ void Executor::run_steps(size_t command, std::span<const int64_t> symbols, const
     addresses_[id] = slot_of(id).reserve(device_, current.made_bytes[i], stream);
     held_bytes_[id] = current.made_bytes[i];
   }
-  for (const BufferId id : segment.taken) addresses_[id] = slot_of(id).reserve(device_, 0, stream);
+  // Steps trust a buffer's shape, which in a damaged engine may have grown since it was written.
+  for (size_t i = 0; i < segment.taken.size(); ++i) {
+    Scratch& slot = slot_of(segment.taken[i]);
+    addresses_[segment.taken[i]] = slot.extend(device_, current.taken_bytes[i], slot.capacity(), stream);
+  }
   for (const size_t output : segment.outputs) addresses_[plan_.outputs[output]] = place_output(output);
   if (times_this_run_ || watcher_) return run_singly(segment, current, symbols, stream);
   current.sequence->run(addresses_, stream);

@@ -53,9 +53,10 @@ class Executor {
 
  private:
   struct Prepared {
-    std::vector<int64_t> values;     // Of Segment::symbols
-    std::vector<size_t> made_bytes;  // Of Segment::made
-    ArenaLayout arena;               // Of Segment::local
+    std::vector<int64_t> values;      // Of Segment::symbols
+    std::vector<size_t> made_bytes;   // Of Segment::made
+    std::vector<size_t> taken_bytes;  // Of Segment::taken
+    ArenaLayout arena;                // Of Segment::local
     std::unique_ptr<Sequence> sequence;
     std::vector<std::unique_ptr<Sequence>> single_steps;  // Made when steps are first timed or watched
   };

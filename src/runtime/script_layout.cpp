@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "base/error.h"
 #include "plan/commands.h"
@@ -104,6 +105,35 @@ class Loops {
   std::vector<int> innermost_;  // By command
 };
 
+// An output gets its memory at the first command that names it. So that one must run once in every run, and the
+// output's shape must then be final.
+void check_outputs(const plan::Plan& plan, std::span<const Span> spans) {
+  const auto commands = static_cast<int>(plan.script.size());
+  std::vector<int> jumps_over(commands + 1);  // How many more there are than over the command before
+  std::vector<int> last_set(plan.symbols.size(), -1);
+  for (int at = 0; at < commands; ++at) {
+    for (const int symbol : plan::symbols_set_by(plan, plan.script[at])) last_set[symbol] = at;
+    if (const auto* jump = std::get_if<plan::JumpUnless>(&plan.script[at])) {
+      ++jumps_over[std::min(at, jump->target)];
+      --jumps_over[std::max(at, jump->target)];
+    }
+  }
+  std::partial_sum(jumps_over.begin(), jumps_over.end(), jumps_over.begin());
+
+  for (const BufferId id : plan.outputs) {
+    const int first = spans[id].first;
+    if (first < 0) continue;
+    std::vector<int> symbols;
+    for (const Dim& size : plan.buffers[id].shape) size.list_symbols(symbols);
+    if (jumps_over[first] == 0 && std::holds_alternative<plan::RunSteps>(plan.script[first]) &&
+        std::ranges::all_of(symbols, [&](int symbol) { return last_set[symbol] < first; })) {
+      continue;
+    }
+    fail("output \"{}\" is written in a branch or a loop, or before its shape is known; build the engine again",
+         plan.buffers[id].name);
+  }
+}
+
 size_t guess_bytes(const plan::Buffer& buffer, std::span<const int64_t> guesses) {
   try {
     return bytes_at(buffer, guesses);
@@ -172,6 +202,7 @@ ScriptLayout lay_out_script(const plan::Plan& plan) {
       (needs_slot[id] ? passed : segment.local).push_back(id);
     }
   }
+  check_outputs(plan, spans);
   for (size_t output = 0; output < plan.outputs.size(); ++output) {
     const BufferId id = plan.outputs[output];
     if (layout.is_named[id]) layout.segments[spans[id].first].outputs.push_back(output);

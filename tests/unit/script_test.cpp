@@ -1,9 +1,11 @@
 // Hand-made plans with branches, loops and sizes that come at run time, each run after a trip through its file.
+#include "base/interrupt.h"
 #include "builder/tuning_points.h"
 #include "cpu/runtime/cpu_device.h"
 #include "plan/check.h"
 #include "plan/file_format.h"
 #include "runtime/context.h"
+#include "trivet/interrupt.h"
 #include "unit/engine_support.h"
 
 namespace trivet::testing {
@@ -287,6 +289,40 @@ TEST_F(Script, ACommandThatIsNotWellFormedIsRefused) {
     damage(plan);
     EXPECT_THAT(error_of([&] { check(plan); }), HasSubstr(message));
   }
+}
+
+TEST_F(Script, AnOutputIsWrittenOnceInEveryRunAtItsLastShape) {
+  make_loop();
+  const Plan whole = plan_;
+  const std::pair<const char*, void (*)(Plan&)> cases[] = {
+      {"skipped", [](Plan& p) { std::get<JumpUnless>(p.script[3]).target = 11; }},
+      {"repeated",
+       [](Plan& p) {
+         p.script.emplace_back(JumpUnless{1, 10});
+       }},
+      {"resized", [](Plan& p) { p.script.push_back(p.script[8]); }},
+  };
+  for (const auto& [why, damage] : cases) {
+    damage(plan_ = whole);
+    EXPECT_THAT(error_of([&] { engine(); }), HasSubstr("is written in a branch or a loop, or before")) << why;
+  }
+}
+
+TEST_F(Script, ABufferWhoseShapeGrowsAfterItIsWrittenGetsMoreMemory) {
+  constexpr int64_t kLong = 1 << 20;
+  const Dim size = symbol("size", {0, kLong});
+  const BufferId x = buffer(Input, 1, "x"), passed = buffer(Activation, size);
+  plan_.script = {SetSizes{{id(size)}, {1}}, steps({add(x, 0, passed)}), SetSizes{{id(size)}, {kLong}},
+                  steps({add(x, 1, passed), add(passed, 0, buffer(Output, size, "y"))})};
+  runtime::Context context(engine());
+  EXPECT_EQ(run(context, {{"x", {6}}})[0], Integers(kLong, 7));
+}
+
+TEST_F(Script, AnEndlessLoopCanBeInterrupted) {
+  plan_.script = {JumpUnless{0, 0}};
+  runtime::Context context(engine());
+  const InterruptCheck check([] { return true; });
+  EXPECT_THROW(run(context, {}), Interrupted);
 }
 
 class Tuning : public Script {
