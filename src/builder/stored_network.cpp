@@ -1,6 +1,10 @@
 #include "builder/stored_network.h"
 
+#include <algorithm>
+
+#include "formats/weight_file.h"
 #include "layers/kinds.h"
+#include "network/order.h"
 #include "onnx/ports.h"
 #include "onnx/topics.h"
 #include "plan/decoder.h"
@@ -76,6 +80,34 @@ void check_tensors(const network::Network& network, std::span<const network::Ten
   }
 }
 
+void check_data(DType type, const Dims& shape, const Bytes& data) {
+  if (data.size() != formats::tensor_bytes(type, shape)) {
+    fail("a constant of {} {} holds {} bytes", name_of(type), to_string(shape), data.size());
+  }
+}
+
+// One that is not fixed has no bytes.
+void check_constant(const network::Tensor& tensor) {
+  if (!tensor.data || !tensor.type) return;
+  if (!tensor.shape) fail("constant \"{}\" has no shape", tensor.name);
+  Dims shape;
+  for (const network::Axis& axis : *tensor.shape) shape.push_back(axis.size);
+  if (!tensor.data->empty()) check_data(*tensor.type, shape, *tensor.data);
+}
+
+// Each body belongs to one attribute, so a walk of them ends, and not too deep for the stack.
+void check_nesting(const network::Network& network, std::span<const network::Node> nodes, int depth,
+                   std::vector<bool>& is_owned) {
+  constexpr int kDeepest = 256;
+  for (const network::Node& node : nodes) {
+    for (const network::BodyId body : bodies_of(node)) {
+      if (is_owned[body.index] || depth == kDeepest) fail("a subgraph is used twice, or lies too deep");
+      is_owned[body.index] = true;
+      check_nesting(network, network.bodies[body.index].nodes, depth + 1, is_owned);
+    }
+  }
+}
+
 void restore_nodes(const network::Network& network, std::vector<network::Node>& nodes) {
   for (network::Node& node : nodes) {
     check_tensors(network, node.inputs, network::kNoTensor);
@@ -83,6 +115,8 @@ void restore_nodes(const network::Network& network, std::vector<network::Node>& 
     for (const auto& [name, attribute] : node.attributes) {
       const auto* body = std::get_if<network::BodyId>(&attribute);
       if (body && (body->index < 0 || body->index >= std::ssize(network.bodies))) fail("a subgraph is missing");
+      if (const auto* array = std::get_if<network::Array>(&attribute))
+        check_data(array->type, array->shape, array->data);
     }
     const onnx::Operator* entry = onnx::find_operator(node.kind);
     node.expander = entry != nullptr ? entry->expander : onnx::port_expander(node.kind);
@@ -92,7 +126,7 @@ void restore_nodes(const network::Network& network, std::vector<network::Node>& 
   }
 }
 
-// Checks the references, and finds the expanders.
+// Checks the references and the constants, and finds the expanders.
 void restore(network::Network& network) {
   const auto restore_graph = [&](auto& graph) {
     check_tensors(network, graph.inputs, 0);
@@ -101,6 +135,9 @@ void restore(network::Network& network) {
   };
   restore_graph(network);
   for (network::Body& body : network.bodies) restore_graph(body);
+  std::ranges::for_each(network.tensors, check_constant);
+  std::vector<bool> is_owned(network.bodies.size());
+  check_nesting(network, network.nodes, 0, is_owned);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "base/dtype.h"
@@ -46,6 +47,7 @@ class Checker {
       within(formatted("recipe {}", i), [&] { check_recipe(plan_.recipes[i]); });
     }
     if (std::ranges::any_of(plan_.kernels, &Bytes::empty)) fail("a kernel has no code");
+    check_weight_names();
     check_assumptions();
     if (plan_.scales > Scales::Placeholders) fail("the source of its scales is unknown");
   }
@@ -81,6 +83,18 @@ class Checker {
     if (buffer.kind != Weight || !plan_.source || plan_.stripped) return;
     const auto kept = plan_.source->weights.find(buffer.name);
     if (kept == plan_.source->weights.end() || std::ssize(kept->second) != bytes) fail("its source is not whole");
+  }
+
+  // A refit gives one value to all the buffers of a name.
+  void check_weight_names() const {
+    std::map<std::string_view, const Buffer*> by_name;
+    for (const Buffer& weight : plan_.buffers) {
+      if (weight.kind != Weight && (weight.kind != Literal || weight.name.empty())) continue;
+      const Buffer& first = *by_name.try_emplace(weight.name, &weight).first->second;
+      if (first.type != weight.type || first.shape != weight.shape) {
+        fail("two weights are named \"{}\", and differ in type or shape", weight.name);
+      }
+    }
   }
 
   void check_assumptions() const {

@@ -232,6 +232,7 @@ TEST(PlanCheck, RefusesEachKindOfFault) {
        [](Plan& p) {
          p.assumptions = {{"w", 0, 1}, {"w", 0, 1}};
        }},
+      {"two weights are named \"w\"", [](Plan& p) { p.buffers[kLiteral].name = "w"; }},
       {"nothing to run", [](Plan& p) { p.steps[0].variants.clear(); }},
       {"another kind of device", [](Plan& p) { p.target.kind = DeviceKind::Cpu; }},
       {"there is no kernel 2", [](Plan& p) { cuda_call(p).kernel = 2; }},
