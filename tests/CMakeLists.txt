@@ -9,6 +9,14 @@ target_compile_options(unit_tests PRIVATE -O0)
 target_link_libraries(unit_tests PRIVATE trivet_archive trivet_internal GTest::gmock GTest::gtest_main)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
+# Apart from the others, since it replaces operator new.
+add_executable(allocation_tests faults/allocation_test.cpp)
+target_include_directories(allocation_tests PRIVATE .)
+target_compile_options(allocation_tests PRIVATE -O0)
+target_compile_definitions(allocation_tests PRIVATE TRIVET_STORED_ENGINES="${CMAKE_CURRENT_SOURCE_DIR}/stored/engines")
+target_link_libraries(allocation_tests PRIVATE trivet_archive trivet_internal GTest::gmock GTest::gtest_main)
+gtest_discover_tests(allocation_tests DISCOVERY_MODE PRE_TEST)
+
 set_source_files_properties(unit/host_library.cpp PROPERTIES COMPILE_DEFINITIONS
   "TRIVET_HOST_COMPILER=\"${CMAKE_CXX_COMPILER}\";TRIVET_HOST_HEADERS=\"${CMAKE_CURRENT_SOURCE_DIR}/host_kernels\"")
 set_source_files_properties(unit/stored_engines_test.cpp PROPERTIES COMPILE_DEFINITIONS

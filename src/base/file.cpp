@@ -162,7 +162,8 @@ fs::path write_then_name(const fs::path& file, Pieces pieces, const struct stat*
     return ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW);
   };
   fs::path temporary;
-  return create_temporary_beside(file, temporary, link) == 0 ? temporary : fs::path();
+  if (create_temporary_beside(file, temporary, link) != 0) return {};
+  return temporary;  // Moved: a copy could fail, and leave the file behind.
 }
 
 void write_by_rename(const fs::path& file, Pieces pieces, const struct stat* replaced) {
