@@ -5,7 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(Trivet VERSION ${version} LANGUAGES CXX)
 
 option(TRIVET_TESTS "Build the unit tests and the examples" ${PROJECT_IS_TOP_LEVEL})
-option(TRIVET_FUZZ "Build only the fuzzers, with sanitizers; needs Clang" OFF)
+option(TRIVET_FUZZ "Build only the fuzzers and the unit tests, with sanitizers; needs Clang" OFF)
 option(TRIVET_WERROR "Treat warnings as errors" OFF)
 set(TRIVET_PYTHON_INSTALL_DIR "" CACHE STRING "The site-packages folder that the Python package is installed into")
 
@@ -33,15 +33,15 @@ target_link_libraries(trivet_internal INTERFACE trivet_dependencies)
 target_compile_options(trivet_internal INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare $<$<BOOL:${TRIVET_WERROR}>:-Werror>)
 
-if(TRIVET_FUZZ)
-  add_subdirectory(tests/fuzz)
-  return()
-endif()
-
 # An installation, with bin/, include/ and lib/, that is also the Python package. It works wherever it is copied to.
 set(home ${PROJECT_BINARY_DIR}/python/trivet)
 set(soversion ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+if(TRIVET_FUZZ)
+  include(cmake/fuzz.cmake)
+  return()
+endif()
 
 add_subdirectory(src)
 add_subdirectory(cli)

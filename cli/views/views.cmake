@@ -1,5 +1,5 @@
 file(GLOB view_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
-target_sources(trivet_command PRIVATE ${view_sources})
+target_sources(trivet_command_objects PRIVATE ${view_sources})
 
 # Joins the parts of --report's page into one string literal.
 function(trivet_embed_page folder)
@@ -16,4 +16,4 @@ function(trivet_embed_page folder)
   file(CONFIGURE OUTPUT page.inc @ONLY CONTENT [[R"page(@page@)page"]])
 endfunction()
 trivet_embed_page(${CMAKE_CURRENT_LIST_DIR}/page)
-target_include_directories(trivet_command PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(trivet_command_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

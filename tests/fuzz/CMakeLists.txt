@@ -1,30 +1,29 @@
-# libFuzzer targets for the readers of files. docs/security.md says how to run them.
-set(names arrays caches engine onnx)
+# libFuzzer targets. cmake/fuzz.cmake has their compiler's options, and docs/security.md says how to run them.
 if(NOT TRIVET_FUZZ)
   # Never built, but with a compile command for each the linter sees that they still compile.
-  list(TRANSFORM names APPEND .cpp)
-  add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${names})
-  target_include_directories(fuzz_sources PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_include_directories(fuzz_sources PRIVATE .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/cli)
   target_link_libraries(fuzz_sources PRIVATE trivet_internal)
   return()
 endif()
 
-if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  message(FATAL_ERROR "TRIVET_FUZZ needs Clang: configure a new folder with -DCMAKE_CXX_COMPILER=clang++")
-endif()
-
-set(src ${PROJECT_SOURCE_DIR}/src)
-file(GLOB sources CONFIGURE_DEPENDS ${src}/base/*.cpp ${src}/shape/*.cpp ${src}/plan/*.cpp ${src}/formats/*.cpp)
-list(FILTER sources EXCLUDE REGEX "base/(cache_folder|cpu_quota|isa|thread_pool)\\.cpp$")
-add_library(fuzzed STATIC ${sources} ${src}/loop/program.cpp ${src}/builder/timings.cpp)
-target_include_directories(fuzzed PUBLIC .. ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(fuzzed PUBLIC trivet_internal)
-target_compile_options(fuzzed PUBLIC -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS
-  -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
-
-foreach(name IN LISTS names)
-  add_executable(fuzz_${name} ${name}.cpp)
-  target_link_libraries(fuzz_${name} PRIVATE fuzzed)
-  target_link_options(fuzz_${name} PRIVATE -fsanitize=address,undefined,fuzzer)
+function(trivet_add_fuzzer name)
+  add_executable(fuzz_${name} ${name}.cpp ${ARGN})
+  target_include_directories(fuzz_${name} PRIVATE ..)
+  target_link_libraries(fuzz_${name} PRIVATE trivet_archive trivet_internal)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-endforeach()
+endfunction()
+
+add_library(fuzz_budget OBJECT budget.cpp memory_limit.cpp)
+target_include_directories(fuzz_budget PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(fuzz_budget PRIVATE trivet_internal)
+
+trivet_add_fuzzer(arrays)
+trivet_add_fuzzer(caches)
+trivet_add_fuzzer(engine plan_mutator.cpp $<TARGET_OBJECTS:fuzz_budget>)
+trivet_add_fuzzer(onnx protobuf_mutator.cpp $<TARGET_OBJECTS:fuzz_budget>)
+trivet_add_fuzzer(command $<TARGET_OBJECTS:trivet_command_objects>)
+target_include_directories(fuzz_command PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+set_source_files_properties(plan_mutator.cpp PROPERTIES COMPILE_OPTIONS -O0)

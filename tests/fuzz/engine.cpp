@@ -1,35 +1,66 @@
-// The engine's loader, as the file is and then with its checksum repaired.
-#include <algorithm>
-#include <cstring>
-
-#include "base/hash.h"
-#include "fuzz/target.h"
+// An engine, as the file is and then with its checksum repaired. What loads is saved, inspected, refitted and run.
+#include "builder/compile.h"
+#include "builder/stand_ins.h"
+#include "builder/stored_network.h"
+#include "fuzz/budget.h"
+#include "fuzz/repair.h"
 #include "plan/file_format.h"
-#include "plan/header.h"
+#include "runtime/arena.h"
+#include "runtime/inspection.h"
+#include "runtime/refit.h"
+#include "runtime/spelling.h"
 
 namespace trivet::fuzz {
 namespace {
 
-Bytes with_header_repaired(const Bytes& file) {
-  std::vector<std::byte> bytes(file.span().begin(), file.span().end());
-  plan::Header header;
-  std::memcpy(&header, bytes.data(), sizeof header);
-  header = {.description_bytes = std::min(header.description_bytes, bytes.size() - sizeof header),
-            .file_bytes = bytes.size()};
-  std::memcpy(bytes.data(), &header, sizeof header);
-  header.checksum =
-      checksum(std::span(bytes).first(sizeof header + header.description_bytes).subspan(plan::kChecksummedFrom));
-  std::memcpy(bytes.data(), &header, sizeof header);
-  return Bytes(std::move(bytes));
+void inspect(const plan::Plan& plan) {
+  const EngineInfo info = runtime::inspect(plan);
+  runtime::as_text(info);
+  runtime::as_dot(info);
+}
+
+// With zeros: for the first weight alone if the engine has its weights, and then for those that this drags in.
+void refit(runtime::Engine& engine) {
+  runtime::Refitter refitter(engine);
+  const auto give = [&](const std::string& name) {
+    const plan::Buffer& buffer = *std::ranges::find(engine.plan().buffers, name, &plan::Buffer::name);
+    const auto zeros = [&] { return Bytes(std::vector<std::byte>(runtime::bytes_at(buffer, {}))); };
+    const formats::StoredTensor tensor{name, buffer.type, "", evaluate(buffer.shape, {}), zeros};
+    refitter.set(std::span(&tensor, 1), runtime::Refitter::Types::Exact);
+  };
+  const std::vector<WeightInfo> weights = runtime::weights_of(engine.plan());
+  if (!weights.empty()) give(weights.front().name);
+  std::ranges::for_each(refitter.missing(), give);
+  refitter.commit();
+}
+
+void refit_and_run(const plan::Plan& plan) {
+  require_cheap_host_work(plan);
+  const auto engine = std::make_shared<runtime::Engine>(plan, small_cpu());
+  succeeds([&] { refit(*engine); });
+  run_small_inputs(engine);
+}
+
+// What a device that cannot run a portable engine does, but with no cache and with stand-ins for all its weights.
+void build_again(const plan::Plan& plan) {
+  builder::StoredNetwork stored = builder::read_network(plan.source.value());
+  const builder::StandIns stand_ins(plan);
+  for (network::Tensor& tensor : stored.network.tensors) {
+    if (tensor.data && tensor.data->empty() && tensor.type) tensor.data = stand_ins.value_for(tensor);
+  }
+  stored.options.strip_weights = true;
+  builder::compile(stored.network, *small_cpu(), stored.options, {});
 }
 
 void load_engine(const Bytes& file) {
   succeeds([&] { plan::read_summary(file); });
-  if (file.size() < sizeof(plan::Header)) return;
   plan::Plan loaded;
-  if (!succeeds([&] { loaded = plan::read(with_header_repaired(file)); })) return;
+  if (!finishes([&] { loaded = plan::read(with_header_repaired(file)); })) return;
   // What loads can be saved, and loads again.
   plan::read(Bytes(plan::concatenate(plan::write(loaded))));
+  finishes([&] { inspect(loaded); });
+  finishes([&] { refit_and_run(loaded); });
+  if (loaded.source && loaded.target.kind != DeviceKind::Cpu) finishes([&] { build_again(loaded); });
 }
 
 }  // namespace
