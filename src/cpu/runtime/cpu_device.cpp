@@ -20,6 +20,7 @@
 #include "cpu/runtime/peak_rates.h"
 #include "cpu/runtime/windows.h"
 #include "cpu/runtime/winograd.h"
+#include "runtime/confine.h"
 #include "runtime/nvtx.h"
 
 namespace trivet::cpu {
@@ -139,7 +140,10 @@ class CpuModule final : public runtime::Module {
 
   // Null if there is nothing to do.
   std::unique_ptr<Step> make_step(const plan::Action& action, std::span<const int64_t> symbols) const {
-    if (const auto* loop = std::get_if<plan::LoopCall>(&action)) return loop_step(*loop, symbols, *processor_);
+    if (const auto* loop = std::get_if<plan::LoopCall>(&action)) {
+      const std::optional<plan::LoopCall> guarded = runtime::confined(*loop, plan_.buffers, symbols);
+      return loop_step(guarded ? *guarded : *loop, symbols, *processor_);
+    }
     const auto& call = std::get<plan::CpuCall>(action);
     if (call.kernel == kAttentionKernel) return attention_step(call, plan_.buffers, symbols, *processor_);
     if (is_irregular(call)) return irregular_step(call, plan_.buffers, symbols, *processor_);
