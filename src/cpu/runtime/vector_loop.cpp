@@ -150,11 +150,12 @@ class Planner {
     if (!plan_.others.empty()) plan_.column_variable = take(plan_.others.begin());
     const Walk* strided = plan_.reductions.empty() ? find_strided_input() : nullptr;
     if (!plan_.others.empty() && plan_.reductions.empty()) {
-      const auto gap = [&](int variable) {
+      // That of a strided input's nearest elements, or else the innermost that is worth a block.
+      const auto rank = [&](int variable) {
         const int64_t stride = strided != nullptr ? std::abs(strided->stride(variable)) : 0;
-        return stride == 0 ? INT64_MAX : stride;
+        return std::pair(plan_.extents[variable] < kShortestRow, stride == 0 ? INT64_MAX : stride);
       };
-      plan_.row_variable = take(std::ranges::min_element(plan_.others, {}, gap));
+      plan_.row_variable = take(std::ranges::min_element(plan_.others, {}, rank));
     }
     if (strided != nullptr && plan_.extent(plan_.row_variable) >= kShortestRow) stage_inputs();
 
@@ -208,7 +209,7 @@ class Planner {
   Plan plan_;
 };
 
-class VectorLoopStep final : public Step {
+class VectorLoopStep final : public SlicedStep {
  public:
   VectorLoopStep(Plan plan, std::vector<plan::BufferId> buffers, Processor& processor)
       : plan_(std::move(plan)),
@@ -240,8 +241,18 @@ class VectorLoopStep final : public Step {
 
   WorkspaceSize workspace_size() const override { return {.per_thread = scratch(nullptr).size}; }
 
-  void run(std::span<std::byte* const> buffers, const Workspace& workspace) override {
+  void bind(std::span<std::byte* const> buffers) override {
     for (size_t i = 0; i < buffers_.size(); ++i) operands_[i] = buffers[buffers_[i]];
+  }
+
+  void run_slice(int64_t slice, int64_t slices, float* memory) const override {
+    const Scratch own = scratch(memory);
+    const int64_t end = part_start(blocks_, slices, slice + 1);
+    for (int64_t block = part_start(blocks_, slices, slice); block < end; ++block) run_block(block, own);
+  }
+
+  void run(std::span<std::byte* const> buffers, const Workspace& workspace) override {
+    bind(buffers);
     processor_.pool.parallel_for(std::ssize(shared_pieces_), [this, &workspace](int64_t piece, int thread) {
       const Scratch own = scratch(workspace.of_thread(thread));
       const Reduction& reduction = plan_.reductions[0];
@@ -250,11 +261,8 @@ class VectorLoopStep final : public Step {
       fold_piece(reduction, 1, std::min(kPieceElements, plan_.extents[reduction.variable] - turn),
                  &shared_pieces_[piece], own);
     });
-    processor_.pool.parallel_for(tasks_, [this, &workspace](int64_t task, int thread) {
-      const Scratch own = scratch(workspace.of_thread(thread));
-      const int64_t end = part_start(blocks_, tasks_, task + 1);
-      for (int64_t block = part_start(blocks_, tasks_, task); block < end; ++block) run_block(block, own);
-    });
+    processor_.pool.parallel_for(
+        tasks_, [this, &workspace](int64_t task, int thread) { run_slice(task, tasks_, workspace.of_thread(thread)); });
   }
 
  private:
@@ -391,8 +399,8 @@ class VectorLoopStep final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> vector_loop_step(const plan::LoopCall& call, std::span<const int64_t> symbols,
-                                       Processor& processor) {
+std::unique_ptr<SlicedStep> vector_loop_step(const plan::LoopCall& call, std::span<const int64_t> symbols,
+                                             Processor& processor) {
   const loop::Nest nest = loop::make_nest(call.program, symbols);
   std::optional<Plan> plan = Planner(nest).plan();
   return plan ? std::make_unique<VectorLoopStep>(std::move(*plan), call.operands, processor) : nullptr;
