@@ -109,7 +109,9 @@ class Evaluator {
     }
     if (number) return read_[element] = number->top;
     const auto [lowest, largest] = integer_limits(value->type == DType::UInt64 ? DType::Int64 : value->type);
-    return read_[element] = read(value, {lowest, largest}, kGuessedSize)[element.position];
+    std::vector<Dim>& symbols = symbols_[value];
+    if (symbols.empty()) symbols = read(value, {lowest, largest}, kGuessedSize);
+    return symbols[element.position];
   }
 
  private:
@@ -217,6 +219,7 @@ class Evaluator {
 
   std::map<Element, Fact> facts_;
   std::map<Element, Dim> read_;
+  std::map<Value, std::vector<Dim>> symbols_;  // Of each tensor that is read whole
   std::map<Value, Bytes> folded_;
   std::set<Value> fixed_;
 };

@@ -75,6 +75,7 @@ Shape sizes_input(NodeContext& node, int index, int64_t count, int64_t least) {
   Shape sizes = node.input_sizes(index);
   const std::string input = node.describe_input(index);
   if (std::ssize(sizes) != count) fail("input {} must hold {} sizes", input, count);
+  if (sizes.size() > graph::kMaxRank) fail("input {} lists {} axes; the limit is {}", input, count, graph::kMaxRank);
   const std::string problem = formatted("each size in input {} must be from {} to {}", input, least, kLongestAxis);
   for (Dim& size : sizes) {
     if (size.range().min >= least && !size.is_constant()) continue;

@@ -12,6 +12,11 @@
 namespace trivet::onnx {
 namespace {
 
+// For before any work on each axis, some of which is quadratic in their number.
+void check_rank(size_t rank) {
+  if (rank > graph::kMaxRank) fail("the result would have {} axes; the limit is {}", rank, graph::kMaxRank);
+}
+
 Value import_shape(NodeContext& node) {
   const Shape& shape = node.input(0)->shape;
   const int64_t rank = std::ssize(shape);
@@ -76,6 +81,7 @@ Value import_reshape(NodeContext& node) {
   const Value x = node.input(0);
   const bool zero_copies = node.version() < 14 || !node.flag("allowzero");
   const Shape given = node.input_sizes(1);
+  check_rank(given.size());
   if (std::ranges::count(given, Dim(-1)) > 1) fail("the shape {} has more than one -1", to_string(given));
   if (std::ranges::any_of(given, [](const Dim& size) { return !size.is_constant() && size.range().min < -1; })) {
     return reshape(x, resolve_open_shape(x, given, zero_copies));
@@ -141,12 +147,13 @@ Value import_unsqueeze(NodeContext& node) {
   const std::optional<std::vector<Dim>> axes = axes_attr_or_input(node, 13, 1);
   if (!axes) fail("the axes are missing");
   const size_t rank = x->rank() + axes->size();
-  if (rank > graph::kMaxRank) fail("the result would have {} axes; the limit is {}", rank, graph::kMaxRank);
+  check_rank(rank);
   return reshape(x, AxisList(node.graph(), *axes, static_cast<int>(rank)).with_ones(x->shape));
 }
 
 Shape shape_input(NodeContext& node, int index) {
   Shape shape = node.input_sizes(index);
+  check_rank(shape.size());
   const std::string negative = formatted("the shape {} must not have a negative size", to_string(shape));
   for (Dim& size : shape) size = as_size(node.graph(), size, negative);
   return shape;

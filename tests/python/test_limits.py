@@ -17,6 +17,10 @@ def filled(shape, rest):
     return parse(f"(float[1] x) => (y) {{ c = ConstantOfShape (shape) {rest} }}", shape=np.int64(shape))
 
 
+def with_long_shape(call):
+    return parse(f"(float[1, 1, 1] x, int64[4096] s) => (y) {{ y = {call} }}")
+
+
 def counted(count, rest):
     numbers = {"zero": np.float32(0), "count": np.float32(count), "one": np.float32(1), "axis": np.int64(0)}
     return parse(f"(float[1] x) => (y) {{ c = Range (zero, count, one) {rest} }}", **numbers)
@@ -66,6 +70,9 @@ def sparse_weight():
 TWICE = "a = {0} (x) y = {0} (a)"
 CASES = {
     "33 axes": (lambda: filled([1] * 33, "y = Add (x, c)"), "33 axes; the limit is 32"),
+    "4096 axes from an input": (lambda: with_long_shape("Reshape (x, s)"), "would have 4096 axes; the limit is 32"),
+    "to expand to": (lambda: with_long_shape("Expand (x, s)"), "would have 4096 axes; the limit is 32"),
+    "of an image": (lambda: with_long_shape("Col2Im (x, s, s)"), "lists 4096 axes; the limit is 32"),
     "a terabyte of zeros": (lambda: filled([2**38], "y = Add (x, c)"), "the limit is 256 GiB"),
     "a terabyte that is not in the file": (hollow_weight, '"w"'),
     "a sparse terabyte": (sparse_weight, "the limit is 4 GiB"),
