@@ -88,7 +88,7 @@ class Changes {
 
  private:
   Dim another(const Dim& dim) {
-    const Dim other = dice_.one_in(3) ? *dims_[dice_.below(dims_.size())] : Dim(dice_.another(dim.constant_term()));
+    Dim other = dice_.one_in(3) ? *dims_[dice_.below(dims_.size())] : Dim(dice_.another(dim.constant_term()));
     switch (dice_.below(8)) {
       case 0: return dim + other;
       case 1: return dim * other;
