@@ -94,6 +94,20 @@ def test_the_server_is_unhealthy_only_after_a_fatal_error(file, driver, code, he
     gc.collect()
 
 
+def test_the_server_is_unhealthy_once_its_context_has_ended(file, driver):
+    create_app = pytest.importorskip("trivet.serve").create_app
+    with trivet.Pool(trivet.load(file), contexts=1) as pool:
+        app = create_app({"m": pool})
+        assert ask(app, "/v2/models/m/infer", request_for(X["x"])) == 200
+        driver.set(context_has_ended=1)
+        assert ask(app, "/v2/models/m/infer", request_for(X["x"])) == 500
+        assert ask(app, "/v2/health/live") == 503
+    del app, pool
+    gc.collect()
+    assert not driver.faults()
+    driver.reset()  # What the context held has gone with it.
+
+
 def test_a_device_opens_again_after_the_caller_ends_the_context(file, driver):
     with driver.context():
         old = trivet.load(file)

@@ -31,7 +31,7 @@ _STATUSES = {
     413: re.compile("a tensor of shape .* is too large"),
     503: re.compile(r"the pool is closed|the pool's queue is full|out of (\w+ )?memory"),
 }
-_FATAL = "the GPU is lost to this process"
+_FATAL = re.compile("the GPU is lost to this process|the CUDA context has ended")
 _BUCKETS = [scale * 10.0**power for power in range(-3, 2) for scale in (1, 2.5, 5)]
 
 
@@ -189,18 +189,25 @@ class _Server(Collector):
         try:
             future = pool.submit(inference.inputs, timeout=0)
         except Error as error:
-            raise _refusal(error, otherwise=400) from None
+            raise self._refusal(error, otherwise=400) from None
         inference.inputs.clear()  # The pool has its own copy.
         try:
             outputs = await future
         except Error as error:
-            if _FATAL in str(error):
-                self._fatal_error = str(error)
-            raise _refusal(error, otherwise=500) from None
+            raise self._refusal(error, otherwise=500) from None
         body, json_length = signature.write(inference, outputs)
         if json_length is None:
             return Response(body, media_type="application/json")
         return Response(body, headers={_JSON_LENGTH: str(json_length)}, media_type="application/octet-stream")
+
+    def _refusal(self, error: Error, otherwise: int) -> Refusal:
+        message = str(error)
+        if _FATAL.search(message):
+            self._fatal_error = message
+            return Refusal(500, message)
+        return Refusal(
+            next((status for status, start in _STATUSES.items() if start.match(message)), otherwise), message
+        )
 
 
 class _Upload:
@@ -227,11 +234,6 @@ class _Upload:
         if will_close and (self._has_begun or "Expect" not in request.headers):
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(drain(), timeout)
-
-
-def _refusal(error: Error, otherwise: int) -> Refusal:
-    status = next((status for status, start in _STATUSES.items() if start.match(str(error))), otherwise)
-    return Refusal(status, str(error))
 
 
 def _json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
