@@ -120,6 +120,9 @@ Prepared prepare_checker(const Options& options) {
 void check_model(Arguments arguments) {
   const Options options = parse_arguments(arguments, {.command = Command::Check}, &Options::onnx);
   if (options.onnx.empty()) fail("check needs a model: trivet check MODEL.onnx");
+  if (options.names_new_weights()) {
+    fail("check holds an engine against the model's own weights, so it cannot take --weights or --refitFromOnnx");
+  }
   prepare(options);
   const Prepared prepared = prepare_checker(options);
   const Checker& checker = prepared.checker;

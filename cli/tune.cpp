@@ -206,6 +206,9 @@ void tune(Arguments arguments) {
   if (!options.runs_engine() || options.strip_weights || options.duration_seconds < 0) {
     fail("tune times each engine, so it cannot take --skipInference, --stripWeights, --target or --duration=-1");
   }
+  if (options.names_new_weights()) {
+    fail("tune builds with the model's own weights, so it cannot take --weights or --refitFromOnnx");
+  }
   if (options.strongly_typed && !options.tried_precisions.empty()) {
     fail("--stronglyTyped takes every type from the model: it cannot be used with --precisions");
   }

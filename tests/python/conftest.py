@@ -54,8 +54,9 @@ def device(request, why_no_gpu):
     return request.param
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def gpu(device):
+    """For a test that only a GPU can run."""
     if device != "cuda":
         pytest.skip("it needs a GPU")
 
@@ -98,6 +99,13 @@ def trivet_command():
     if not command:
         pytest.fail("found no trivet command: run ./dev setup, or set TRIVET_COMMAND")
     return Path(command).absolute()
+
+
+@pytest.fixture
+def command(trivet_command, tmp_path):
+    from command_helpers import Command  # Only now, so that its assertions are rewritten.
+
+    return Command(trivet_command, tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,6 @@ import onnx
 import pytest
 
 import trivet
-from command_helpers import Command
 from onnx_helpers import normal, onnxruntime_outputs, parse
 
 IMAGE = normal(2, 16, 12, 12)
@@ -71,8 +70,7 @@ def swelling(kind="float"):
 
 
 @pytest.fixture
-def command(trivet_command, tmp_path):
-    command = Command(trivet_command, tmp_path)
+def command(command):
     command.write("m.onnx", blocks())
     command.write("x.bin", IMAGE)
     return command
@@ -300,3 +298,9 @@ def test_the_references_own_nan_is_a_warning(command):
 def test_what_cannot_be_checked_is_refused(command, arguments, says):
     command.passes("--onnx=m.onnx", "--builderOptimizationLevel=0", "--saveEngine=unfused.engine", "--skipInference")
     assert says in command.fails("check", *arguments)
+
+
+def test_new_weights_are_refused_and_not_passed_over(command):
+    command.passes("--onnx=m.onnx", "--saveEngine=engine", "--skipInference")
+    for flag in ("--weights=new.npz", "--refitFromOnnx=m.onnx"):
+        assert "the model's own weights" in command.fails("check", "m.onnx", "--loadEngine=engine", flag)

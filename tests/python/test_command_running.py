@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import trivet
-from command_helpers import Command, copies, dense, number_after
+from command_helpers import copies, dense, number_after
 from onnx_helpers import normal, onnxruntime_outputs, parse, relative_error
 
 ODD_NAMES = ['</script>"*/', "=1+1"]
@@ -45,8 +45,7 @@ def npy(array):
 
 
 @pytest.fixture
-def command(trivet_command, tmp_path):
-    command = Command(trivet_command, tmp_path)
+def command(command):
     command.write("m.onnx", dense()[0])
     return command
 
@@ -297,6 +296,10 @@ def test_tune_keeps_to_the_batch_of_an_input_file(command):
     command.write("x.npy", npy(normal(3, 4)))
     result = command.passes("tune", "m.onnx", "--precisions=fp32", "--streamCounts=1", "--loadInputs=x:x.npy")
     assert list(tuning_table(result.stdout)) == [("fp32", 3, 1)]
+
+
+def test_tune_refuses_new_weights(command):
+    assert "--refitFromOnnx" in command.fails("tune", "m.onnx", "--refitFromOnnx=m.onnx")
 
 
 def test_tune_stops_at_the_limit(command):
