@@ -30,6 +30,11 @@ inline nb::object readable(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
 }
 
+[[noreturn]] inline void raise_error(std::string_view message) {
+  PyErr_SetObject(nb::module_::import_("trivet").attr("Error").ptr(), readable(message).ptr());
+  throw nb::python_error();
+}
+
 // Runs a call of the API while other Python threads go on, and raises trivet.Error if it fails.
 template <class Call>
 auto checked(Call call) {
@@ -37,10 +42,7 @@ auto checked(Call call) {
     const GilReleased release;
     return call();
   }();
-  if (!result) {
-    PyErr_SetObject(nb::module_::import_("trivet").attr("Error").ptr(), readable(result.message()).ptr());
-    throw nb::python_error();
-  }
+  if (!result) raise_error(result.message());
   if constexpr (!std::is_same_v<decltype(result), Status>) return *std::move(result);
 }
 

@@ -73,11 +73,6 @@ auto in_turn(Call call) {
   return call();
 }
 
-[[noreturn]] void raise_error(const std::string& message) {
-  PyErr_SetObject(nb::module_::import_("trivet").attr("Error").ptr(), readable(message).ptr());
-  throw nb::python_error();
-}
-
 // The tickets of the answers that have come.
 class Mailbox {
  public:

@@ -117,8 +117,7 @@ bool is_provably_inside(const Stretch& stretch, const Dim& extent) {
 void require_inside(NodeContext& node, const Stretch& stretch, const Dim& extent) {
   const std::string problem = formatted(
       "{} elements from {} on, with a stride of {}, do not fit in dimension {} of {}. The shape is the output's, not "
-      "an "
-      "end; to pad, set the mode",
+      "an end; to pad, set the mode",
       stretch.size.to_string(), stretch.start.to_string(), stretch.stride.to_string(), stretch.axis - batch_axes(node),
       node.describe_input(0));
   const Dim any = min(stretch.size, 1);

@@ -112,8 +112,7 @@ void Bindings::get_values(size_t port, int32_t* values) const {
   const TensorInfo& info = shape_tensor(port).info;
   if (lacks_values(port)) fail("the values of \"{}\" have not been set", info.name);
   if (values == nullptr) fail("the destination is null");
-  const Slot& slot = slots_[port];
-  const auto* const bytes = slot.values.empty() ? static_cast<const std::byte*>(slot.address) : slot.values.data();
+  const std::byte* const bytes = slots_[port].host_values();
   for (int64_t i = 0; i < volume(info.shape); ++i) values[i] = static_cast<int32_t>(read_integer(info.type, bytes, i));
 }
 
@@ -133,9 +132,8 @@ bool Bindings::lacks_anything() const {
 void Bindings::take_values() {
   for (const size_t port : shape_tensors_) {
     const TensorInfo& info = ports_[port].info;
-    const Slot& slot = slots_[port];
     if (lacks_values(port)) fail("input \"{}\" is a shape tensor: give it the address of host memory first", info.name);
-    const auto* const bytes = slot.values.empty() ? static_cast<const std::byte*>(slot.address) : slot.values.data();
+    const std::byte* const bytes = slots_[port].host_values();
     context_.set_input_values(info.name, {bytes, static_cast<size_t>(volume(info.shape) * size_of(info.type))});
   }
 }

@@ -42,6 +42,11 @@ class Bindings {
     void* address = nullptr;
     nvinfer1::IOutputAllocator* allocator = nullptr;
     std::vector<std::byte> values;
+
+    // Of a shape tensor
+    const std::byte* host_values() const {
+      return values.empty() ? static_cast<const std::byte*>(address) : values.data();
+    }
   };
 
   const Port& shape_tensor(size_t port) const;
