@@ -20,8 +20,8 @@ def normal(*shape, seed=0):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), np.float32)
 
 
-def filter_of(*shape):
-    return normal(*shape) / np.float32(np.prod(shape[1:]) ** 0.5)
+def filter_of(*shape, seed=0):
+    return normal(*shape, seed=seed) / np.float32(np.prod(shape[1:]) ** 0.5)
 
 
 def compile_exact(model, device, **options):

@@ -11,15 +11,14 @@ import numpy as np
 import pytest
 
 import trivet
-from command_helpers import BANNER, QUICK, Command, copies, dense, number_after
+from command_helpers import BANNER, QUICK, copies, dense, number_after
 from onnx_helpers import normal, parse
 
 PROFILE = ["--minShapes=x:2x4", "--optShapes=x:3x4", "--maxShapes=x:5x4"]
 
 
 @pytest.fixture
-def command(trivet_command, tmp_path):
-    command = Command(trivet_command, tmp_path)
+def command(command):
     command.write("m.onnx", dense()[0])
     return command
 

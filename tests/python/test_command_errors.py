@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from command_helpers import Command, dense
+from command_helpers import dense
 from onnx_helpers import normal, parse
 
 MODEL = dense()[0].SerializeToString()
@@ -13,8 +13,7 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" 
 
 
 @pytest.fixture
-def command(trivet_command, tmp_path):
-    command = Command(trivet_command, tmp_path)
+def command(command):
     command.write("m.onnx", MODEL)
     command.passes("--onnx=m.onnx", "--saveEngine=old.engine", "--skipInference")
     return command

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trivet
-from command_helpers import Command, copies, dense
+from command_helpers import copies, dense
 from onnx_helpers import normal
 
 SAMPLES = normal(300, 4)
@@ -12,12 +12,11 @@ BUILD = ["--onnx=m.onnx", "--shapes=x:2x4", "--skipInference"]
 
 
 @pytest.fixture
-def command(trivet_command, tmp_path):
-    command = Command(trivet_command, tmp_path)
+def command(command):
     model = dense()[0]
     model.graph.node[0].name = "dense:0"
     command.write("m.onnx", model)
-    np.save(tmp_path / "x.npy", SAMPLES)
+    np.save(command.folder / "x.npy", SAMPLES)
     return command
 
 

@@ -4,16 +4,21 @@ import numpy as np
 import pytest
 
 import trivet
-from onnx_helpers import assert_close, assert_same, compile_exact, normal, onnxruntime_outputs, parse, relative_error
+from onnx_helpers import (
+    assert_close,
+    assert_same,
+    compile_exact,
+    filter_of,
+    normal,
+    onnxruntime_outputs,
+    parse,
+    relative_error,
+)
 
 
 @pytest.fixture(params=["baseline", "avx2", "amx"])
 def _each_instruction_set(request, monkeypatch):
     monkeypatch.setenv("TRIVET_CPU_ISA", request.param)
-
-
-def filter_of(*shape, seed=0):
-    return normal(*shape, seed=seed) / np.float32(np.sqrt(np.prod(shape[1:])))
 
 
 def tactics_of(engine):

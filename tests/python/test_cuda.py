@@ -10,11 +10,7 @@ from bench.models import seeded_resnet_weights
 from examples.resnet import resnet_to_onnx
 from onnx_helpers import normal, onnxruntime_outputs, parse, relative_error
 
-
-@pytest.fixture(autouse=True)
-def only_on_a_gpu(device):
-    if device != "cuda":
-        pytest.skip("a test of the GPU")
+pytestmark = pytest.mark.usefixtures("gpu")
 
 
 @pytest.fixture(scope="module")

@@ -93,9 +93,8 @@ def check_answers(engine, case, precision):
 
 
 @pytest.mark.parametrize("name", [*EXPANDED, *PROJECTED, *TOEPLITZ])
-def test_each_kernel_gives_the_models_answers(device, name, caplog):
-    if device != "cuda":
-        pytest.skip("only a GPU has these kernels")
+@pytest.mark.usefixtures("gpu")
+def test_each_kernel_gives_the_models_answers(name, caplog):
     case, precision = (EXPANDED | PROJECTED | TOEPLITZ)[name]
     wanted = f"expanded_depthwise{'_projected' if name in PROJECTED else ''}_rows4"
     replaced = "apart|expanded"

@@ -1,13 +1,11 @@
 """The kernel for two linear layers in a row: where it is offered, and that it is right."""
 
-import re
-
 import numpy as np
 import pytest
 
 import trivet
 from onnx_helpers import normal, onnxruntime_outputs, parse, relative_error
-from timing_caches import with_tactics
+from timing_caches import with_winner
 
 TOLERANCES = {"fp16": 2e-3, "bf16": 2e-2}
 
@@ -47,13 +45,12 @@ def is_joined(engine):
 
 
 @pytest.mark.parametrize("name", JOINED)
-def test_the_kernel_gives_both_layers_answers(device, name, caplog):
-    if device != "cuda":
-        pytest.skip("only a GPU joins steps")
+@pytest.mark.usefixtures("gpu")
+def test_the_kernel_gives_both_layers_answers(name, caplog):
     model, precision, groups = JOINED[name]
     cache, rows = trivet.TimingCache(), (20000, 30000, 30000)
     build(model, precision, rows, device="cuda", timing_cache=cache)
-    forced = with_tactics(cache, lambda old: f"feed_forward_groups{groups}" if re.match("apart|feed", old) else old)
+    forced = with_winner(cache, f"feed_forward_groups{groups}", "apart|feed")
     engine = build(model, precision, rows, device="cuda", timing_cache=forced)
     assert is_joined(engine)
     assert "did not match" not in caplog.text

@@ -31,12 +31,6 @@ def torch(device):
 
 
 @pytest.fixture(scope="module")
-def gpu(device):
-    if device != "cuda":
-        pytest.skip("only a GPU has streams and memory of its own")
-
-
-@pytest.fixture(scope="module")
 def dense(device):
     return compile_exact(DENSE, device)
 

@@ -12,7 +12,7 @@ import pytest
 
 import trivet
 from bench.large_graphs import large_graph
-from command_helpers import Command, dense
+from command_helpers import dense
 from onnx_helpers import parse
 
 KILLED_WHILE_SAVING = """
@@ -26,8 +26,7 @@ model.save("e")
 
 
 @pytest.fixture
-def command(trivet_command, tmp_path):
-    command = Command(trivet_command, tmp_path)
+def command(command):
     command.write("m.onnx", dense(batch=2)[0])
     return command
 

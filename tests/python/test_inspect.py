@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import trivet
-from command_helpers import Command
 from onnx_helpers import normal, parse
 from test_engines import SHAPES, network
 
@@ -39,11 +38,6 @@ def edges(info):
         return info[f"{kind}s"][index]["name"]
 
     return {(name(link["from"]), name(link["to"])) for link in info["links"]}
-
-
-@pytest.fixture
-def command(trivet_command, tmp_path):
-    return Command(trivet_command, tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -1,15 +1,14 @@
 """Kernels that do a loop along with the products beside it: a prologue, squeeze-and-excite's gate, or a mean."""
 
-import re
-
 import numpy as np
 import pytest
 
 import trivet
 from onnx_helpers import filter_of, normal, onnxruntime_outputs, parse, relative_error
-from timing_caches import with_tactics
+from timing_caches import offered, with_winner
 
 TOLERANCES = {"fp16": 2e-3, "bf16": 2e-2}
+CHOICES = "apart|prologue|gate|averaging"  # What a timing cache can hold for a pair of steps
 
 
 def model_of(body, channels, size, also="", **weights):
@@ -69,20 +68,9 @@ def build(case, precision="fp16", batches=(1, 3, 150), **options):
     return trivet.compile(model.SerializeToString(), device="cuda", precision=precision, shapes=shapes, **options)
 
 
-def offered(caplog, kind):
-    lines = "".join(re.findall(r"with the next step: apart \S+ us, (.*)", caplog.text))
-    return sorted(set(re.findall(rf"({kind}\w+) [\d.]+ us", lines)))
-
-
-def forcing(cache, tactic):
-    """Joints that have no such tactic are timed again."""
-    return with_tactics(cache, lambda old: tactic if re.match("apart|prologue|gate|averaging", old) else old)
-
-
 @pytest.mark.parametrize("name", JOINED)
-def test_each_joint_kernel_gives_its_steps_answers(device, name, caplog, full):
-    if device != "cuda":
-        pytest.skip("only a GPU joins steps")
+@pytest.mark.usefixtures("gpu")
+def test_each_joint_kernel_gives_its_steps_answers(name, caplog, full):
     if name not in QUICK and not full:
         pytest.skip("runs with --full")
     caplog.set_level(1, "trivet")
@@ -90,13 +78,13 @@ def test_each_joint_kernel_gives_its_steps_answers(device, name, caplog, full):
     model, shape = case
     cache = trivet.TimingCache()
     build(case, precision, timing_cache=cache)
-    apart = build(case, precision, timing_cache=forcing(cache, "apart"))
+    apart = build(case, precision, timing_cache=with_winner(cache, "apart", CHOICES))
     runs = [{"x": normal(batch, *shape) + normal(batch, 16, 1, 1)} for batch in (1, 3, 150)]
     wanted = [apart.run(inputs)["y"] for inputs in runs]
     assert relative_error(wanted[1], onnxruntime_outputs(model, runs[1])["y"]) < TOLERANCES[precision]
     assert offered(caplog, kind)
     for tactic in offered(caplog, kind):
-        joined = build(case, precision, timing_cache=forcing(cache, tactic))
+        joined = build(case, precision, timing_cache=with_winner(cache, tactic, CHOICES))
         assert tactic in [step.tactic for step in joined.steps]
         for inputs, want in zip(runs, wanted, strict=True):
             found = joined.run(inputs)["y"]

@@ -6,11 +6,11 @@ import re
 import pytest
 
 import trivet
-from command_helpers import Command
 from onnx_helpers import filter_of, normal, onnxruntime_outputs, parse, relative_error
-from timing_caches import with_tactics
+from timing_caches import offered, with_winner
 
 TOLERANCES = {"fp16": 2e-3, "bf16": 2e-2, "int8": 5e-2, "fp8": 1e-1}
+CHOICES = ".*(apart|chained|pooled_stem)"  # What a timing cache can hold for a pair of steps
 
 
 def stem(taps=7, stride=2, channels=64, pool="kernel_shape = [3, 3], pads = [1, 1, 1, 1]", also="", size=(45, 62)):
@@ -71,27 +71,16 @@ def build(case, precision, batches=(5, 5, 5), **options):
     return trivet.compile(model.SerializeToString(), device="cuda", precision=precision, shapes=shapes, **options)
 
 
-def offered(caplog):
-    """The tactics that were timed against a pair of steps."""
-    lines = re.findall(r"with the next step: apart \S+ us, (.*)", caplog.text)
-    return sorted({tactic for line in lines for tactic in re.findall(r"(\w+) [\d.]+ us", line)})
-
-
-def forcing(cache, tactic):
-    return with_tactics(cache, lambda old: tactic if re.search("apart|chained|pooled_stem", old) else old)
-
-
 @pytest.mark.parametrize("name", JOINED)
-def test_a_joint_kernel_gives_both_steps_answers(device, name, caplog):
-    if device != "cuda":
-        pytest.skip("only a GPU joins steps")
+@pytest.mark.usefixtures("gpu")
+def test_a_joint_kernel_gives_both_steps_answers(name, caplog):
     caplog.set_level(1, "trivet")
     case, precision = JOINED[name]
     model, shape = case
     cache = trivet.TimingCache()
     build(case, precision, (50, 90, 90), timing_cache=cache)
-    joined = build(case, precision, (50, 90, 90), timing_cache=forcing(cache, offered(caplog)[0]))
-    apart = build(case, precision, (50, 90, 90), timing_cache=forcing(cache, "apart"))
+    joined = build(case, precision, (50, 90, 90), timing_cache=with_winner(cache, offered(caplog)[0], CHOICES))
+    apart = build(case, precision, (50, 90, 90), timing_cache=with_winner(cache, "apart", CHOICES))
     assert "did not match" not in caplog.text
     assert [step.tactic for step in joined.steps].count("in_previous_step") == 1
     assert "in_previous_step" not in [step.tactic for step in apart.steps]
@@ -110,20 +99,20 @@ def test_the_timing_cache_keeps_the_choice(caplog):
     build(case, precision, timing_cache=cache)
     tactic = offered(caplog)[0]
     assert "NVRTC" not in caplog.text
-    engine = build(case, precision, timing_cache=forcing(cache, tactic), error_on_timing_cache_miss=True)
+    engine = build(case, precision, timing_cache=with_winner(cache, tactic, CHOICES), error_on_timing_cache_miss=True)
     tactics = [step.tactic for step in engine.steps]
     assert tactics[tactics.index(tactic) + 1] == "in_previous_step"
     assert engine.run({"x": normal(5, *case[1])})["y"].shape[0] == 5
 
 
 @pytest.mark.usefixtures("nvrtc", "driver")
-def test_the_report_gives_both_steps_work_to_the_first(caplog, trivet_command, tmp_path):
+def test_the_report_gives_both_steps_work_to_the_first(caplog, command, tmp_path):
     caplog.set_level(1, "trivet")
-    case, command, cache = stem(), Command(trivet_command, tmp_path), trivet.TimingCache()
+    case, cache = stem(), trivet.TimingCache()
     build(case, "fp16", timing_cache=cache)
 
     def steps_with(tactic):
-        build(case, "fp16", timing_cache=forcing(cache, tactic)).save(tmp_path / "engine")
+        build(case, "fp16", timing_cache=with_winner(cache, tactic, CHOICES)).save(tmp_path / "engine")
         command.passes("--loadEngine=engine", "--device=cuda", "--report=page.html")
         return json.loads(re.search('id="figures"[^>]*>(.*?)</script>', command.read("page.html").decode())[1])["steps"]
 

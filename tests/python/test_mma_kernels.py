@@ -10,9 +10,7 @@ from onnx_helpers import normal, parse, relative_error
 
 
 @pytest.fixture(autouse=True)
-def use_kernels(kernels, device, monkeypatch):
-    if device != "cuda":
-        pytest.skip("a test of the GPU")
+def use_kernels(kernels, gpu, monkeypatch):
     monkeypatch.setenv("TRIVET_CUDA_KERNELS", kernels)
     monkeypatch.setenv("TRIVET_CHECK_TACTICS", "all")
 

@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from command_helpers import Command, dense, number_after
+from command_helpers import dense, number_after
 from onnx_helpers import normal, parse
 
 NAMES = ['</script>"*/', "=1+1", "<!--<script>", "<img src=x onerror=\"document.title='run'\">", "FIGURES &amp; 名前"]
@@ -30,11 +30,6 @@ class Page(HTMLParser):
         self.texts.append(data)
         if self._is_figures:
             self.figures, self._is_figures = json.loads(data), False
-
-
-@pytest.fixture
-def command(trivet_command, tmp_path):
-    return Command(trivet_command, tmp_path)
 
 
 def figures_of(command, model, *arguments):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import trivet
-from command_helpers import Command
 from onnx_helpers import assert_same, compile_exact, normal, onnxruntime_outputs, parse
 
 PRODUCT = "(float[n, 16] x) => (float[n, 8] y) { y = MatMul(x, w) }"
@@ -15,11 +14,6 @@ RESHAPE = """(float[n] x, int64[2] shape) => (float[?, ?] y, int64[2] twice) {
 }"""
 NONZERO = "(float[n] x) => (int64[1, ?] y) { y = NonZero(x) }"
 TWO_PROFILES = [{"x": [(1, 16), (2, 16), (4, 16)]}, {"x": [(30, 16), (32, 16), (64, 16)]}]
-
-
-@pytest.fixture
-def command(trivet_command, tmp_path):
-    return Command(trivet_command, tmp_path)
 
 
 def product():

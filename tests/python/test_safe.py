@@ -10,7 +10,7 @@ import pytest
 
 import trivet
 import trt_helpers
-from command_helpers import QUICK, Command, dense
+from command_helpers import QUICK, dense
 from onnx_helpers import assert_same, compile_exact, normal, onnxruntime_outputs, parse, relative_error
 
 X = {"x": normal(2, 16, 12, 12)}
@@ -56,8 +56,7 @@ def named_nodes(message):
 
 
 @pytest.fixture
-def command(trivet_command, tmp_path):
-    command = Command(trivet_command, tmp_path)
+def command(command):
     command.write("m.onnx", network())
     command.write("x.bin", X["x"])
     return command

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import trivet
-from command_helpers import Command, dense
+from command_helpers import dense
 from onnx_helpers import assert_close, normal, onnxruntime_outputs, parse, relative_error
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
@@ -61,8 +61,7 @@ def no_driver(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def command(trivet_command, tmp_path):
-    command = Command(trivet_command, tmp_path)
+def command(command):
     command.write("m.onnx", dense(batch=2)[0])
     return command
 

@@ -44,9 +44,7 @@ def assert_right(x, y):
 
 
 @pytest.fixture(scope="module")
-def plan(device):
-    if device != "cuda":
-        pytest.skip("the CPU has no neighbours")
+def plan(gpu):
     pytest.importorskip("cuda.bindings")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("TRIVET_DEVICE", raising=False)

@@ -8,8 +8,6 @@ import sys
 
 import pytest
 
-from command_helpers import Command
-
 HEADER = (
     "startInMs, endInMs, startComputeMs, endComputeMs, startOutMs, endOutMs, inMs, computeMs, outMs, latencyMs, "
     "endToEndMs"
@@ -45,8 +43,7 @@ TIMES = [(0, 2), (10, 4), (20, 3), (30, 5), (40, 1)]
 
 
 @pytest.fixture
-def command(trivet_command, tmp_path):
-    command = Command(trivet_command, tmp_path)
+def command(command):
     command.write("trace.json", as_trtexec_writes([query(*each) for each in TIMES]))
     command.write("old.json", profile(10, ("conv", 2), ("gone", 1), ("relu", 0.5), ("relu", 0.5)))
     command.write("new.json", profile(20, ("relu", 0.5), ("conv", 3), ("relu", 0.25), ("added", 1.25)))

@@ -31,9 +31,8 @@ def model_of(name, weights=WEIGHTS):
 
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
 @pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.usefixtures("gpu")
 def test_they_are_right_at_any_size_and_after_a_refit(name, precision, device):
-    if device != "cuda":
-        pytest.skip("only a GPU flattens them")
     shapes = {"x": ((1, 16, 3, 4, 4), (2, 16, 6, 9, 10), (3, 16, 12, 20, 20))} if precision == "fp16" else None
     engine = trivet.compile(model_of(name).SerializeToString(), device=device, precision=precision, shapes=shapes)
     for weights in (WEIGHTS, {key: np.flip(array).copy() for key, array in WEIGHTS.items()}):

@@ -4,7 +4,6 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "builder/trial.h"
-#include "cuda/jit/nvrtc.h"
 #include "cuda/tactics/attention_source.h"
 #include "cuda/tactics/convolution_source.h"
 #include "cuda/tactics/cuda_backend.h"
@@ -15,6 +14,7 @@
 #include "passes/passes.h"
 #include "unit/graph_harness.h"
 #include "unit/host_library.h"
+#include "unit/nvrtc_test.h"
 #include "unit/random_program.h"
 
 namespace trivet::testing {
@@ -33,16 +33,8 @@ struct Case {
   int tuned_steps = 1;
 };
 
-class WithNvrtc : public ::testing::Test {
+class WithNvrtc : public NvrtcTest {
  protected:
-  void SetUp() override {
-    try {
-      nvrtc_.emplace();
-    } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
-    }
-  }
-
   plan::Plan lower_for_h100(const MakeGraph& make, bool fp16) {
     const std::unique_ptr<Graph> graph = make_graph(make);
     passes::optimize(*graph, {.precisions = {.products = fp16 ? Precision::FP16 : Precision::FP32}}, {});
@@ -55,9 +47,6 @@ class WithNvrtc : public ::testing::Test {
       EXPECT_EQ(nvrtc_->compile(kernels[i].second, 90).warnings, "") << kernels[i].first;
     });
   }
-
-  std::optional<cuda::Nvrtc> nvrtc_;
-  ThreadPool pool_;
 };
 
 Dim batch(Graph& graph) { return graph.add_symbol({"batch", 1, 3, 16}); }

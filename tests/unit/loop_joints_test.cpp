@@ -5,12 +5,12 @@
 #include <set>
 
 #include "base/error.h"
-#include "cuda/jit/nvrtc.h"
 #include "cuda/tactics/cuda_backend.h"
 #include "ops/statistics.h"
 #include "passes/passes.h"
 #include "unit/graph_harness.h"
 #include "unit/host_library.h"
+#include "unit/nvrtc_test.h"
 #include "unit/warp_launch.h"
 
 namespace trivet::testing {
@@ -130,16 +130,8 @@ struct Trial {
   std::vector<double> wanted;
 };
 
-class LoopJoints : public ::testing::Test {
+class LoopJoints : public NvrtcTest {
  protected:
-  void SetUp() override {
-    try {
-      nvrtc_.emplace();
-    } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
-    }
-  }
-
   std::vector<Trial> trials_of(const Case& c, const plan::Target& target) {
     const std::unique_ptr<Graph> graph = make_graph(c.make);
     const passes::Precisions precisions{.products = c.precision};
@@ -171,9 +163,6 @@ class LoopJoints : public ::testing::Test {
   }
 
   static bool tries_all() { return std::getenv("TRIVET_CHECK_TACTICS") != nullptr; }
-
-  std::optional<cuda::Nvrtc> nvrtc_;
-  ThreadPool pool_;
 };
 
 // Each case's first candidate, and any that no earlier case has.

@@ -6,11 +6,11 @@
 #include <set>
 
 #include "base/error.h"
-#include "cuda/jit/nvrtc.h"
 #include "cuda/tactics/cuda_backend.h"
 #include "passes/passes.h"
 #include "unit/graph_harness.h"
 #include "unit/host_library.h"
+#include "unit/nvrtc_test.h"
 #include "unit/warp_launch.h"
 
 namespace trivet::testing {
@@ -159,16 +159,8 @@ struct Trial {
   std::vector<double> wanted;
 };
 
-class MmaKernels : public ::testing::Test {
+class MmaKernels : public NvrtcTest {
  protected:
-  void SetUp() override {
-    try {
-      nvrtc_.emplace();
-    } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
-    }
-  }
-
   std::vector<Trial> trials_of(const Case& c, const plan::Target& target) {
     const std::unique_ptr<Graph> graph = make_graph(c.make);
     const passes::Precisions precisions{.products = c.precision};
@@ -213,9 +205,6 @@ class MmaKernels : public ::testing::Test {
     }
     return trials;
   }
-
-  std::optional<cuda::Nvrtc> nvrtc_;
-  ThreadPool pool_;
 };
 
 void check_on_the_host(const std::vector<Trial>& trials, const std::vector<std::string>& headers) {
