@@ -89,7 +89,7 @@ constexpr Flag kFlags[] = {
 
     {Precisions, "noTF32", "", "Compute in exact FP32 (default: TF32 on a GPU)", turn_on<&Options::no_tf32>},
     {Precisions, "fp16", "", "Let a GPU compute in FP16", turn_on<&Options::fp16>},
-    {Precisions, "bf16", "", "Let a GPU compute in BF16", turn_on<&Options::bf16>},
+    {Precisions, "bf16", "", "Compute in BF16, on a GPU or a CPU that has it", turn_on<&Options::bf16>},
     {Precisions, "int8", "", "Quantise to INT8; other layers follow the flags above", turn_on<&Options::int8>},
     {Precisions, "fp8", "", "Likewise to FP8, on an H100", turn_on<&Options::fp8>},
     {Precisions, "best", "", "Short for --int8 --fp16", turn_on_best},
