@@ -269,6 +269,8 @@ void Context::place_inputs(bool on_host, StreamHandle stream) {
       continue;
     }
     if (input.info->is_shape_tensor) input.staging.leave_to_graphs();
+    // Staged values go with their memory.
+    if (input.staging.capacity() == 0) input.values_are_staged = false;
     std::byte* const memory = memory_for_steps(input, on_host && device.target().kind != DeviceKind::Cpu, stream);
     if (memory != input.target) device.copy(memory, input.target, input.bytes, stream);
     executor_.place_input(input.buffer, memory);

@@ -495,3 +495,20 @@ def test_the_steps_round_a_plugin_keep_their_graphs(driver, nvrtc):
             enqueue(engine, x, y, stream=stream)
         assert streams == [0, 0, 0, stream]
         del engine
+
+
+def test_a_shape_tensors_values_are_sent_again_once_a_graph_has_kept_them(driver):
+    engine = build(parse("(int64[1] size) => (float[?] y, int64[1] z) { y = ConstantOfShape(size) z = Neg(size) }"))
+    size = np.array([5])
+    with driver.context():
+        addresses, on_device = {name: driver.allocate(64) for name in ("y", "z")}, driver.allocate(8)
+        driver.call("cuMemcpyAsync", on_device, size.ctypes.data, 8, 0)
+        engine.enqueue(addresses, values={"size": size})
+        with driver.capture() as stream:
+            engine.enqueue(addresses, stream=stream, values={"size": size})
+        engine.enqueue(addresses | {"size": on_device})
+        before = driver.calls("cuMemcpyAsync")
+        for _ in range(2):
+            engine.enqueue(addresses, values={"size": size})
+            assert driver.calls("cuMemcpyAsync") == before + 1
+        engine = None
