@@ -48,6 +48,7 @@ void unflatten_products(graph::Graph& graph) {
     if (!node->is<graph::Reshape>() || node->rank() < 3 || node->rank() > kMostRank) return nullptr;
     const Value flat = node->inputs[0];
     if (flat->rank() != 2 || flat->shape[1] != node->shape.back()) return nullptr;
+    if (flat->shape[1] == 0) return nullptr;  // With no columns, the rows need not be as many.
     return with_rows(flat, Shape(node->shape.begin(), node->shape.end() - 1), uses, flattenings);
   });
   // A range that is given for such a tensor must still reach its product.

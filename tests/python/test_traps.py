@@ -359,3 +359,19 @@ def test_trap(device, full, graphs, level):
             check(model, device, level)
         except (AssertionError, trivet.Error) as error:
             pytest.fail(f"{error}\n{onnx.printer.to_text(model.graph)}", pytrace=False)
+
+
+def test_a_product_of_no_columns_may_be_reshaped_to_any_rows(device):
+    model = parse(
+        """(float[2, 3, 4] x) => (float[5, 7, 0] y) {
+            rows = Flatten <axis = 2> (x)
+            product = MatMul (rows, w)
+            y = Reshape <allowzero = 1> (product, shape)
+        }""",
+        w=np.zeros((4, 0), np.float32),
+        shape=np.array([5, 7, 0]),
+    )
+    inputs = {"x": np.ones((2, 3, 4), np.float32)}
+    assert_same(
+        trivet.compile(model.SerializeToString(), device=device).run(inputs), onnxruntime_outputs(model, inputs)
+    )
