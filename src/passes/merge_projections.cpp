@@ -1,21 +1,17 @@
-// The weights and the biases are only put side by side, so each can still be refitted alone.
 #include <algorithm>
-#include <unordered_map>
+#include <unordered_set>
 
-#include "base/dtype.h"
 #include "graph/build.h"
 #include "graph/indexing.h"
 #include "passes/biased_product.h"
 #include "passes/passes.h"
+#include "passes/side_by_side.h"
 
 namespace trivet::passes {
 namespace {
 
 using graph::Value;
 using loop::Op;
-
-// A GPU's kernels read a part in place only if it starts at a multiple of this many bytes.
-constexpr int kAlignment = 16;
 
 // A product with a constant matrix, and the casts, scales and biases that alone read it.
 struct Projection {
@@ -46,8 +42,7 @@ std::optional<Projection> as_projection(Value x, const std::vector<int>& uses) {
   if (!x->is<graph::MatMul>() || x->constant || !x->inputs[1]->constant) return std::nullopt;
   const Shape& matrix = x->inputs[1]->shape;
   const bool fits = element_count(std::span(matrix).first(matrix.size() - 2)) == 1 &&
-                    x->scope == projection.result()->scope &&
-                    provably_multiple(projection.columns() * size_of(projection.result()->type), kAlignment);
+                    x->scope == projection.result()->scope && keeps_parts_aligned(projection.result(), x->rank() - 1);
   return fits ? std::optional(projection) : std::nullopt;
 }
 
@@ -97,7 +92,6 @@ std::optional<std::vector<Step>> common_steps(std::vector<Projection> parts) {
 struct Group {
   std::vector<Projection> parts;
   std::vector<Step> steps;
-  Value merged = nullptr;
 };
 
 Value merge(const Group& group, Value x) {
@@ -133,79 +127,64 @@ Value merge(const Group& group, Value x) {
   return merged;
 }
 
-class Merger {
- public:
-  Merger(graph::Graph& graph, const Precisions& precisions)
-      : graph_(graph), precisions_(precisions), uses_(graph.node_count()) {}
+bool are_siblings(Value a, Value b, const Precisions& precisions) {
+  return a->inputs[0] == b->inputs[0] && a->inputs[1]->type == b->inputs[1]->type && a->scope == b->scope &&
+         layer_precision(a, precisions) == layer_precision(b, precisions);
+}
 
-  void run() {
-    const std::vector<Value> nodes = graph_.live_nodes();
-    for (const graph::Output& output : graph_.outputs) ++uses_[output.value->id];
-    for (const Value node : nodes) {
-      for (const Value input : node->inputs) ++uses_[input->id];
+// The first two or three of these that can become one.
+std::optional<Group> group_among(std::span<const Projection> open, const Precisions& precisions) {
+  for (const Projection& leader : open) {
+    Group group;
+    for (const Projection& part : open) {
+      if (!are_siblings(leader.product, part.product, precisions)) continue;
+      group.parts.push_back(part);
+      if (std::optional<std::vector<Step>> steps = common_steps(group.parts)) {
+        group.steps = std::move(*steps);
+      } else {
+        group.parts.pop_back();
+      }
     }
-    for (const Value node : nodes) {
-      if (node->is<graph::Attention>()) plan_for(node);
-    }
-    if (groups_.empty()) return;
-    rewrite_knowing_originals(graph_, [&](Value original, Value node, const Uses&) {
-      return replacements_[original] = group_of_.contains(original) ? part_of_merged(original) : node;
-    });
+    if (group.parts.size() > 1) return group;
+  }
+  return std::nullopt;
+}
+
+SideBySide side_by_side(const Group& group) {
+  const Value source = group.parts.front().product->inputs[0];
+  SideBySide result{.source = source, .axis = source->rank() - 1, .merge = std::bind_front(merge, group)};
+  for (const Projection& part : group.parts) result.parts.push_back(part.result());
+  return result;
+}
+
+}  // namespace
+
+void merge_projections(graph::Graph& graph, const Precisions& precisions) {
+  const std::vector<Value> nodes = graph.live_nodes();
+  std::vector<int> uses(graph.node_count());
+  for (const graph::Output& output : graph.outputs) ++uses[output.value->id];
+  for (const Value node : nodes) {
+    for (const Value input : node->inputs) ++uses[input->id];
   }
 
- private:
-  void plan_for(Value attention) {
+  std::vector<SideBySide> groups;
+  std::unordered_set<Value> taken;
+  for (const Value node : nodes) {
+    if (!node->is<graph::Attention>()) continue;
     std::vector<Projection> open;
-    for (const Value input : std::span(attention->inputs).first(3)) {
-      const std::optional<Projection> part = projection_behind(input, uses_);
-      if (part && !group_of_.contains(part->result()) &&
+    for (const Value input : std::span(node->inputs).first(3)) {
+      const std::optional<Projection> part = projection_behind(input, uses);
+      if (part && !taken.contains(part->result()) &&
           std::ranges::count(open, part->product, &Projection::product) == 0) {
         open.push_back(*part);
       }
     }
-    for (const Projection& leader : open) {
-      Group group;
-      for (const Projection& part : open) {
-        if (!are_siblings(leader.product, part.product)) continue;
-        group.parts.push_back(part);
-        std::optional<std::vector<Step>> steps = common_steps(group.parts);
-        if (steps) {
-          group.steps = std::move(*steps);
-        } else {
-          group.parts.pop_back();
-        }
-      }
-      if (group.parts.size() < 2) continue;
-      for (const Projection& part : group.parts) group_of_[part.result()] = groups_.size();
-      groups_.push_back(std::move(group));
-      return;
+    if (const std::optional<Group> group = group_among(open, precisions)) {
+      const std::vector<Value>& parts = groups.emplace_back(side_by_side(*group)).parts;
+      taken.insert(parts.begin(), parts.end());
     }
   }
-
-  bool are_siblings(Value a, Value b) const {
-    return a->inputs[0] == b->inputs[0] && a->inputs[1]->type == b->inputs[1]->type && a->scope == b->scope &&
-           layer_precision(a, precisions_) == layer_precision(b, precisions_);
-  }
-
-  Value part_of_merged(Value original) {
-    Group& group = groups_[group_of_.at(original)];
-    if (group.merged == nullptr) group.merged = merge(group, replacements_[group.parts.front().product->inputs[0]]);
-    graph_.current_origins = original->origins;
-    Dim start;
-    for (auto part = group.parts.begin(); part->result() != original; ++part) start += part->columns();
-    return slice_axis(group.merged, original->rank() - 1, start, original->shape.back());
-  }
-
-  graph::Graph& graph_;
-  const Precisions& precisions_;
-  std::vector<int> uses_;  // By node id
-  std::vector<Group> groups_;
-  std::unordered_map<Value, size_t> group_of_;  // By each part's result
-  FlatMap<Value, Value> replacements_;
-};
-
-}  // namespace
-
-void merge_projections(graph::Graph& graph, const Precisions& precisions) { Merger(graph, precisions).run(); }
+  replace_by_slices(graph, groups);
+}
 
 }  // namespace trivet::passes

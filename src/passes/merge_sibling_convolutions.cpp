@@ -1,21 +1,16 @@
-// The filters and the constants are only put side by side, so each can still be refitted alone.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "base/dtype.h"
 #include "graph/build.h"
 #include "graph/readers.h"
 #include "passes/passes.h"
-#include "passes/rewrite.h"
+#include "passes/side_by_side.h"
 
 namespace trivet::passes {
 namespace {
 
 using graph::Value;
-
-// A GPU's kernels read a part in place only if it starts at a multiple of this many bytes.
-constexpr int kAlignment = 16;
 
 // A convolution, and then the functions of it and of constants, of which nothing else needs any but the last.
 using Branch = std::vector<Value>;
@@ -71,15 +66,10 @@ bool are_alike(const Branch& a, const Branch& b) {
   });
 }
 
-struct Group {
-  std::vector<Branch> branches;
-  Value merged = nullptr;
-};
-
 Value merge(const std::vector<Branch>& branches, Value image) {
   graph::Graph& graph = *image->graph;
   const Branch& first = branches.front();
-  const auto side_by_side = [&](size_t node, size_t input, int axis) {
+  const auto joined = [&](size_t node, size_t input, int axis) {
     std::vector<Value> parts;
     parts.reserve(branches.size());
     for (const Branch& branch : branches) parts.push_back(branch[node]->inputs[input]);
@@ -93,12 +83,12 @@ Value merge(const std::vector<Branch>& branches, Value image) {
     graph.current_origins.clear();
     for (const Branch& branch : branches)
       std::ranges::copy(branch[i]->origins, std::back_inserter(graph.current_origins));
-    std::vector<Value> inputs = i == 0 ? std::vector{image, side_by_side(0, 1, 0)} : first[i]->inputs;
+    std::vector<Value> inputs = i == 0 ? std::vector{image, joined(0, 1, 0)} : first[i]->inputs;
     for (size_t j = 0; i > 0 && j < inputs.size(); ++j) {
       if (!inputs[j]->constant) {
         inputs[j] = merged[position_in(first, inputs[j])];
       } else if (!is_scalar(inputs[j])) {
-        inputs[j] = side_by_side(i, j, 1);
+        inputs[j] = joined(i, j, 1);
       }
     }
     merged.push_back(graph.add(first[i]->op, std::move(inputs), first[i]->type, shape));
@@ -106,74 +96,59 @@ Value merge(const std::vector<Branch>& branches, Value image) {
   return merged.back();
 }
 
-class Merger {
- public:
-  Merger(graph::Graph& graph, const Precisions& precisions) : graph_(graph), precisions_(precisions), readers_(graph) {
-    for (const Value node : readers_.nodes()) {
-      for (size_t i = 0; i < node->inputs.size(); ++i) {
-        if (!node->is<graph::Conv>() || i % 2 != 0) read_otherwise_.insert(node->inputs[i]);
-      }
+// Those whose result only convolutions read, as their image. A sum after one would have been its epilogue, and a Concat
+// would have had it written in place.
+std::vector<Branch> find_branches(const graph::Graph& graph) {
+  graph::Readers readers(graph);
+  std::unordered_set<Value> read_otherwise;
+  for (const Value node : readers.nodes()) {
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      if (!node->is<graph::Conv>() || i % 2 != 0) read_otherwise.insert(node->inputs[i]);
     }
   }
-
-  void run() {
-    for (const Value node : readers_.nodes()) {
-      const auto* conv = node->as<graph::Conv>();
-      if (conv != nullptr && conv->groups == 1 && conv->windows.size() == 1 && !node->constant &&
-          node->inputs[1]->constant && is_static(node->inputs[1]->shape)) {
-        add(branch_from(node, readers_));
-      }
+  std::vector<Branch> branches;
+  for (const Value node : readers.nodes()) {
+    const auto* conv = node->as<graph::Conv>();
+    if (conv == nullptr || conv->groups != 1 || conv->windows.size() != 1) continue;
+    if (node->constant || !node->inputs[1]->constant) continue;
+    Branch branch = branch_from(node, readers);
+    const Value result = branch.back();
+    if (!readers.is_kept(result) && !read_otherwise.contains(result) && keeps_parts_aligned(result, 1)) {
+      branches.push_back(std::move(branch));
     }
-    std::erase_if(group_of_, [&](const auto& entry) { return groups_[entry.second].branches.size() < 2; });
-    if (group_of_.empty()) return;
-    rewrite_knowing_originals(graph_, [&](Value original, Value node, const Uses&) {
-      return replacements_[original] = group_of_.contains(original) ? part_of_merged(original) : node;
-    });
   }
+  return branches;
+}
 
- private:
-  // A sum after it would have been its epilogue, and a Concat would have had it written in place.
-  void add(Branch branch) {
-    const Value conv = branch.front(), result = branch.back();
-    if (readers_.is_kept(result) || read_otherwise_.contains(result) ||
-        !provably_multiple(result->shape[1] * size_of(result->type), kAlignment)) {
-      return;
-    }
-    std::vector<size_t>& of_image = groups_of_image_[conv->inputs[0]];
-    auto group = std::ranges::find_if(of_image, [&](size_t each) {
-      const Branch& other = groups_[each].branches.front();
-      return are_alike(other, branch) &&
-             layer_precision(other.front(), precisions_) == layer_precision(conv, precisions_);
-    });
-    if (group == of_image.end()) {
-      group = of_image.insert(group, groups_.size());
-      groups_.emplace_back();
-    }
-    group_of_[result] = *group;
-    groups_[*group].branches.push_back(std::move(branch));
-  }
-
-  Value part_of_merged(Value original) {
-    Group& group = groups_[group_of_.at(original)];
-    if (group.merged == nullptr) group.merged = merge(group.branches, replacements_[group.branches[0][0]->inputs[0]]);
-    graph_.current_origins = original->origins;
-    Dim start;
-    for (auto branch = group.branches.begin(); branch->back() != original; ++branch) start += branch->back()->shape[1];
-    return slice_axis(group.merged, 1, start, original->shape[1]);
-  }
-
-  graph::Graph& graph_;
-  const Precisions& precisions_;
-  graph::Readers readers_;
-  std::unordered_set<Value> read_otherwise_;  // Than as a convolution's image
-  std::vector<Group> groups_;
-  std::unordered_map<Value, std::vector<size_t>> groups_of_image_;
-  std::unordered_map<Value, size_t> group_of_;  // By each branch's result
-  FlatMap<Value, Value> replacements_;
-};
+SideBySide side_by_side(const std::vector<Branch>& branches) {
+  SideBySide result{.source = branches[0][0]->inputs[0], .axis = 1, .merge = std::bind_front(merge, branches)};
+  for (const Branch& branch : branches) result.parts.push_back(branch.back());
+  return result;
+}
 
 }  // namespace
 
-void merge_sibling_convolutions(graph::Graph& graph, const Precisions& precisions) { Merger(graph, precisions).run(); }
+void merge_sibling_convolutions(graph::Graph& graph, const Precisions& precisions) {
+  using Siblings = std::vector<Branch>;
+  std::unordered_map<Value, std::vector<Siblings>> by_image;
+  for (Branch& branch : find_branches(graph)) {
+    const Value conv = branch.front();
+    std::vector<Siblings>& of_image = by_image[conv->inputs[0]];
+    const auto alike = std::ranges::find_if(of_image, [&](const Siblings& others) {
+      return are_alike(others[0], branch) &&
+             layer_precision(others[0][0], precisions) == layer_precision(conv, precisions);
+    });
+    (alike != of_image.end() ? *alike : of_image.emplace_back()).push_back(std::move(branch));
+  }
+
+  // The groups' order does not matter: each is merged where its first part is in the graph.
+  std::vector<SideBySide> groups;
+  for (const auto& [image, of_image] : by_image) {
+    for (const Siblings& siblings : of_image) {
+      if (siblings.size() > 1) groups.push_back(side_by_side(siblings));
+    }
+  }
+  replace_by_slices(graph, groups);
+}
 
 }  // namespace trivet::passes

@@ -48,10 +48,8 @@ class ZeroPointDropper {
   Value flipped(Value levels, int depth) {
     if (levels->constant) return with_other_sign(levels);
     if (const auto known = flipped_.find(levels); known != flipped_.end()) return known->second;
-    const graph::InScope own(*levels->graph, levels->scope);
-    std::vector<std::string> origins = std::exchange(levels->graph->current_origins, levels->origins);
+    const InPlaceOf place(levels);
     const Value result = depth < kMostDepth ? flip(levels, depth) : nullptr;
-    levels->graph->current_origins = std::move(origins);
     return flipped_[levels] = result;
   }
 
