@@ -100,4 +100,17 @@ std::unordered_map<Value, Layout> attention_layouts(const graph::Graph& graph, i
   return layouts;
 }
 
+std::unordered_map<Value, std::vector<Value>> viewing_outputs(const graph::Graph& graph) {
+  constexpr int kMostViews = 4;
+  std::unordered_map<Value, std::vector<Value>> outputs;
+  for (const graph::Output& output : graph.outputs) {
+    Value view = output.value;
+    for (int i = 0; i < kMostViews && view->is<graph::Reshape, graph::Permute>(); ++i) {
+      view = view->inputs[0];
+      outputs[view].push_back(output.value);
+    }
+  }
+  return outputs;
+}
+
 }  // namespace trivet::lower

@@ -29,4 +29,7 @@ std::unordered_set<graph::Value> channels_last_values(const graph::Graph& graph)
 // For the results of attention, in the order that their heads are joined in, and for its masks.
 std::unordered_map<graph::Value, Layout> attention_layouts(const graph::Graph& graph, int row_alignment);
 
+// By value: the graph's outputs that a few reshapes and transposes make of it, in their order.
+std::unordered_map<graph::Value, std::vector<graph::Value>> viewing_outputs(const graph::Graph& graph);
+
 }  // namespace trivet::lower

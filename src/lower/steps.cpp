@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/interrupt.h"
 #include "graph/assume.h"
 #include "graph/plugin.h"
@@ -27,8 +26,11 @@ std::vector<std::string> origins_of(std::span<const Value> nodes) {
   return names;
 }
 
-// It has no variants yet.
-plan::Step step_for(std::span<const Value> nodes) {
+BufferKind kind_for_steps(Value value) { return value->constant ? BufferKind::Packed : BufferKind::Activation; }
+
+}  // namespace
+
+plan::Step Steps::step_for(std::span<const Value> nodes) {
   const std::vector<std::string> names = origins_of(nodes);
   plan::Step step{.name = plan::name_for(names), .nodes = names};
   for (const Value node : nodes) {
@@ -37,42 +39,6 @@ plan::Step step_for(std::span<const Value> nodes) {
   return step;
 }
 
-// Axes of size 1 have no stride of their own; this gives them one that any kernel accepts.
-View with_plain_strides(View view, int alignment) {
-  view.strides.back() = 1;
-  for (size_t axis = view.shape.size() - 1; axis-- > 0;) {
-    if (view.shape[axis] != 1) continue;
-    view.strides[axis] =
-        round_up(view.strides[axis + 1] * view.shape[axis + 1], std::max(1, alignment / size_of(view.type)));
-  }
-  return view;
-}
-
-// Whether `view` only reshapes and transposes `source`, and is row-major if that is stored as `layout`.
-bool is_dense_view(Value view, Value source, const View& layout) {
-  constexpr int kMostViews = 4;
-  graph::Index index = any_index(view);
-  const Dim position = dot(index, row_major_strides(view->shape));
-  for (int i = 0; i < kMostViews && view->is<graph::Reshape, graph::Permute>(); ++i) {
-    index = view_source(view, index);
-    view = view->inputs[0];
-    if (view == source) return rejoin(layout.at(index)) == position;
-  }
-  return false;
-}
-
-// Whether the view's sizes are known as soon as the source's are.
-bool is_sized_with(Value view, Value source) {
-  std::vector<int> own, known;
-  for (const Dim& size : view->shape) size.list_symbols(own);
-  for (const Dim& size : source->shape) size.list_symbols(known);
-  return std::ranges::all_of(own, [&](int id) { return std::ranges::count(known, id) > 0; });
-}
-
-BufferKind kind_for_steps(Value value) { return value->constant ? BufferKind::Packed : BufferKind::Activation; }
-
-}  // namespace
-
 Steps::Steps(graph::Graph& graph, Backend& backend, bool optimizes, Lowered& lowered)
     : graph_(graph), backend_(backend), optimizes_(optimizes), plan_(lowered.plan), open_steps_(lowered.open_steps) {
   if (optimizes) {
@@ -80,6 +46,7 @@ Steps::Steps(graph::Graph& graph, Backend& backend, bool optimizes, Lowered& low
     narrow_copies_ = narrow_copies(regions_);
     channels_last_ = channels_last_values(graph);
     attention_layouts_ = attention_layouts(graph, backend.row_alignment());
+    viewing_outputs_ = viewing_outputs(graph);
   }
   for (const Value input : graph_.inputs) {
     stored_[input] = add_port(BufferKind::Input, std::get<graph::Input>(input->op).name, input, plan_.inputs);
@@ -102,8 +69,7 @@ FusionRules Steps::fusion_rules() const {
   };
   const auto is_available = [this](Value value) { return value->constant || stored_.contains(value); };
   const auto row_axis = [this](Value value) {
-    const bool is_output = outputs_.contains(value) && graph_.current_scope == 0;
-    return reducible_axis(value, is_output ? Layout::row_major(value->rank()) : layout_of(value));
+    return reducible_axis(value, output_for(value) != nullptr ? Layout::row_major(value->rank()) : layout_of(value));
   };
   return {is_available, kernel_inputs, optimizes_, row_axis};
 }
@@ -122,8 +88,7 @@ std::optional<int> Steps::reducible_axis(Value value, const Layout& layout) cons
 void Steps::compute(Value value) {
   // A tactic, or an event, may have asked for it already.
   if (stored_.contains(value)) return;
-  const auto wanted = outputs_.find(value);
-  const View* output = wanted != outputs_.end() && graph_.current_scope == 0 ? &wanted->second : nullptr;
+  const View* output = output_for(value);
   if (const auto region = regions_.find(value); region != regions_.end())
     return add_region(value, region->second, output);
   if (value->is<graph::Attention>()) return add_attention(value, output);
@@ -289,6 +254,12 @@ View Steps::allocate(BufferKind kind, Value value, const Layout& layout) {
   return layout.view(buffer, value->type, value->shape);
 }
 
+// The caller's memory for the value, if a step may write it there now.
+const View* Steps::output_for(Value value) const {
+  const auto found = outputs_.find(value);
+  return found != outputs_.end() && graph_.current_scope == 0 ? &found->second : nullptr;
+}
+
 Layout Steps::layout_of(Value value) const {
   if (const auto found = attention_layouts_.find(value); found != attention_layouts_.end()) return found->second;
   return channels_last_.contains(value) ? Layout::channels_last(value->rank(), backend_.row_alignment())
@@ -413,143 +384,13 @@ void Steps::add_loop(const std::vector<Destination>& destinations, const std::ve
   if (optimizes_) {
     backend_.add_loop(std::move(call), plan_.buffers, *this);
   } else {
-    backend_.Backend::add_loop(std::move(call), plan_.buffers, *this);
+    add_plain_loop(std::move(call));
   }
   next_step_ = std::move(step);
 }
 
-void Steps::add_region(Value last, const Region& region, const View* output) {
-  const int alignment = backend_.row_alignment();
-  const auto result_in = [&](const View& view) {
-    place(last, view);
-    return find_view(region.result);
-  };
-  // Kernels may write a row's padding, and the caller's memory has none.
-  const bool whole_rows = provably_multiple(region.product.shape.back() * size_of(last->type), alignment);
-  std::optional<View> result = output != nullptr && whole_rows ? result_in(*output) : std::nullopt;
-  const bool image = region.nodes.front()->is<graph::Conv>();
-  Value as_output = nullptr;  // One that the caller holds channels-last
-  for (const graph::Output& each : graph_.outputs) {
-    if (!image || !whole_rows || result || graph_.current_scope != 0) break;
-    const plan::BufferId port = outputs_.at(each.value).buffer;
-    const View stored = Layout::channels_last(last->rank(), alignment).view(port, last->type, last->shape);
-    if (!is_dense_view(each.value, last, stored) || !is_sized_with(each.value, last)) continue;
-    result = result_in(stored);
-    as_output = each.value;
-  }
-  if (!result || !has_aligned_rows(*result, alignment) || !row_pitch(*result)) {
-    as_output = nullptr;
-    result = result_in(image ? allocate_image(last)
-                             : allocate(BufferKind::Activation, last, Layout::row_major(last->rank(), alignment)));
-  }
-  next_step_ = step_for(region.nodes);
-  next_step_.work = work_of(region.product, graph_.symbols);
-  graph_.current_origins.clear();
-  backend_.add_product(region.product, with_plain_strides(result.value(), alignment), *this);
-  note_finished(last);
-  if (as_output != nullptr) place(as_output, outputs_.at(as_output));
-}
-
-void Steps::add_attention(Value value, const View* output) {
-  const int alignment = backend_.row_alignment();
-  const bool in_place = output != nullptr && provably_multiple(value->shape.back() * size_of(value->type), alignment);
-  const View result = in_place ? *output : allocate(BufferKind::Activation, value, layout_of(value));
-  place(value, result);
-  const Attention attention = as_attention(value);
-  next_step_ = step_for(std::span(&value, 1));
-  next_step_.work = work_of(attention);
-  graph_.current_origins.clear();
-  backend_.add_attention(attention, with_plain_strides(result, alignment), *this);
-  note_finished(value);
-}
-
-// Channels-last, and inside the Concat that takes it if there is one.
-View Steps::allocate_image(Value value) {
-  const auto part = joins_.places.find(value);
-  if (part != joins_.places.end()) return joined_part(part->second.concat, part->second.index);
-  return allocate(BufferKind::Activation, value, Layout::channels_last(value->rank(), backend_.row_alignment()));
-}
-
-View Steps::joined_part(Value concat, size_t index) {
-  if (!joined_.contains(concat)) joined_.emplace(concat, allocate_image(concat));
-  View part = joined_.at(concat);
-  part.shape = concat->inputs[index]->shape;
-  for (const Value earlier : std::span(concat->inputs).first(index)) part.offset += earlier->shape[1];
-  return part;
-}
-
-void Steps::add_join(Value concat) {
-  for (size_t i = 0; i < concat->inputs.size(); ++i) {
-    const Value part = concat->inputs[i];
-    const View to = joined_part(concat, i);
-    const auto found = stored_.find(part);
-    if (found != stored_.end() && found->second.buffer == to.buffer && found->second.offset == to.offset) continue;
-    if (!part->constant) store_ingredients(part);
-    next_step_ = step_for(std::span(&concat, 1));
-    add_loop(part, layout_of(concat).order, to);
-  }
-  place(concat, joined_.at(concat));
-}
-
-bool Steps::is_tuned_pool(Value value) const {
-  return optimizes_ && value->is<graph::Pool>() && !value->constant && value->rank() == 4 &&
-         backend_.has_tactic_for_pool(value);
-}
-
-void Steps::add_pool(Value value) {
-  const int alignment = backend_.row_alignment();
-  View view = allocate_image(value);
-  place(value, view);
-  for (std::vector<Dim>* sizes : {&view.shape, &view.strides})
-    std::rotate(sizes->begin() + 1, sizes->begin() + 2, sizes->end());
-  next_step_ = step_for(std::span(&value, 1));
-  graph_.current_origins.clear();
-  backend_.add_pool(value, with_plain_strides(view, alignment), *this);
-  note_finished(value);
-}
-
-void Steps::add_irregular(Value value, const graph::Irregular& op, const View* output) {
-  std::vector<View> inputs;
-  for (const Value input : value->inputs) inputs.push_back(dense(input));
-  const View result = output != nullptr ? *output : allocate(value->type, value->shape);
-  next_step_ = step_for(std::span(&value, 1));
-  backend_.add_irregular(op, inputs, result, *this);
-  place(value, result);
-}
-
-void Steps::add_plugin(Value value, const graph::PluginUse& use) {
-  plan::Step step = step_for(std::span(&value, 1));
-  graph::ConfiguredPlugin plugin = within(formatted("node \"{}\"", step.name), [&] { return use.configure(graph_); });
-  plan::PluginCall& call = plugin.call;
-  for (size_t i = 0; i < call.inputs.size(); ++i) call.inputs[i].buffer = dense(value->inputs[i]).buffer;
-  for (size_t i = 0; i < call.outputs.size(); ++i) {
-    const Value result = plugin_result(value, static_cast<int>(i));
-    const auto wanted = outputs_.find(result);
-    const bool is_output = wanted != outputs_.end() && graph_.current_scope == 0;
-    const View view = is_output ? wanted->second : allocate(result->type, result->shape);
-    call.outputs[i].buffer = view.buffer;
-    place(result, view);
-  }
-  if (plugin.workspace_bytes > 0) call.workspace = scratch(DType::UInt8, plugin.workspace_bytes);
-  step.variants = {{0, "plugin " + call.name, call}};
-  plan_.steps.push_back(std::move(step));
-  place(value, {});
-  for (int i = 0; i < std::ssize(call.outputs); ++i) note_finished(plugin_result(value, i));
-}
-
-// In two steps, since no loop may load what it stores.
-void Steps::count_run(Value number) {
-  const plan::BufferId state = add_buffer({BufferKind::State, number->type, {}});
-  const View current = allocate(number->type, {});
-  next_step_ = {"count runs"};
-  for (const auto& [from, to] : {std::pair(state, current.buffer), std::pair(current.buffer, state)}) {
-    CallBuilder builder(number->shape);
-    const loop::ValueId old = builder.load(builder.operand(from, number->type), 0);
-    const loop::ValueId next = builder.apply(loop::Op::Add, old, builder.integer(to == state ? 1 : 0));
-    builder.store(builder.operand(to, number->type), 0, next);
-    add_step("loop", backend_.loop_action(builder.call()));
-  }
-  place(number, current);
+void Steps::add_plain_loop(plan::LoopCall call) {
+  add_step(std::string(kLoopTactic), backend_.loop_action(std::move(call)));
 }
 
 }  // namespace trivet::lower

@@ -62,11 +62,14 @@ class Steps final : public StepBuilder {
   };
   enum class Table : uint8_t { Stored, Rows, Packings };
 
+  // It has no variants yet.
+  static plan::Step step_for(std::span<const graph::Value> nodes);
   void note(Table table, graph::Value value);
   void note_finished(graph::Value value);
   plan::BufferId add_buffer(plan::Buffer buffer);
   View add_port(plan::BufferKind kind, const std::string& name, graph::Value value, std::vector<plan::BufferId>& ports);
   View allocate(plan::BufferKind kind, graph::Value value, const Layout& layout);
+  const View* output_for(graph::Value value) const;
   Layout layout_of(graph::Value value) const;
   std::optional<int> reducible_axis(graph::Value value, const Layout& layout) const;
 
@@ -81,6 +84,9 @@ class Steps final : public StepBuilder {
   // The values have one shape, and only a step may have several.
   void add_loop(const std::vector<Destination>& destinations, const std::vector<int>& order);
   void add_loop_with_copy(graph::Value value, graph::Value copy, const Layout& layout, const View& view);
+  void add_plain_loop(plan::LoopCall call);
+
+  // In kernel_steps.cpp
   void add_region(graph::Value last, const Region& region, const View* output);
   void add_attention(graph::Value value, const View* output);
   View allocate_image(graph::Value value);
@@ -101,6 +107,7 @@ class Steps final : public StepBuilder {
   std::unordered_map<graph::Value, graph::Value> narrow_copies_;
   std::unordered_set<graph::Value> channels_last_;
   std::unordered_map<graph::Value, Layout> attention_layouts_;
+  std::unordered_map<graph::Value, std::vector<graph::Value>> viewing_outputs_;
   Joins joins_;
   std::unordered_map<graph::Value, View> joined_;  // The memory of those that have any yet
   std::unordered_map<graph::Value, View> outputs_;

@@ -1,5 +1,7 @@
 #include "lower/view.h"
 
+#include <algorithm>
+
 namespace trivet::lower {
 
 bool has_aligned_rows(const View& view, int alignment) {
@@ -24,6 +26,16 @@ std::optional<Dim> row_pitch(const View& view) {
     rows *= view.shape[axis];
   }
   return pitch ? pitch : view.strides[view.shape.size() - 2];
+}
+
+View with_plain_strides(View view, int alignment) {
+  view.strides.back() = 1;
+  for (size_t axis = view.shape.size() - 1; axis-- > 0;) {
+    if (view.shape[axis] != 1) continue;
+    view.strides[axis] =
+        round_up(view.strides[axis + 1] * view.shape[axis + 1], std::max(1, alignment / size_of(view.type)));
+  }
+  return view;
 }
 
 }  // namespace trivet::lower

@@ -31,4 +31,7 @@ bool has_aligned_rows(const View& view, int alignment);
 // The one distance between consecutive rows, if all axes but the last can be walked as a single axis.
 std::optional<Dim> row_pitch(const View& view);
 
+// Axes of size 1 have no stride of their own; this gives them one that any kernel accepts.
+View with_plain_strides(View view, int alignment);
+
 }  // namespace trivet::lower
