@@ -11,15 +11,16 @@
 #include "cuda/jit/nvrtc.h"
 #include "cuda/runtime/cuda_device.h"
 #include "cuda/runtime/driver.h"
+#include "runtime/fit.h"
 
 namespace trivet {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kOldestArchitecture = 75;
+using runtime::spell_cuda_version;
 
-std::string version_text(int version) { return formatted("{}.{}", version / 1000, version % 1000 / 10); }
+constexpr int kOldestArchitecture = 75;
 
 // The library's own errors say how to fix things, so they are what a failure shows.
 template <class Describe>
@@ -46,7 +47,7 @@ std::vector<int> examine_gpus(std::vector<Finding>& findings) {
     const std::optional<cuda::Driver> driver = cuda::load_driver(why_none);
     if (!driver) return formatted("{}. Engines run on the CPU; a GPU needs a driver for CUDA 12 or later", why_none);
     driver->check(driver->device_count(&count), "count the GPUs");
-    return formatted("for CUDA {}, with {} GPU{}", version_text(driver->version), count, count == 1 ? "" : "s");
+    return formatted("for CUDA {}, with {} GPU{}", spell_cuda_version(driver->version), count, count == 1 ? "" : "s");
   }));
   if (!why_none.empty()) findings.back().health = Health::Absent;
 
@@ -78,10 +79,10 @@ std::string loaded_nvrtc_file() {
 std::string describe_nvrtc(const std::vector<int>& architectures) {
   const cuda::Nvrtc nvrtc;
   const int driver = cuda::installed_driver_version().value_or(0);
-  std::string text = formatted("{} in {}", version_text(nvrtc.version()), loaded_nvrtc_file());
+  std::string text = formatted("{} in {}", spell_cuda_version(nvrtc.version()), loaded_nvrtc_file());
   if (!architectures.empty() && nvrtc.version() / 1000 > driver / 1000) {
     fail("{} is too new for a driver for CUDA {}. Update the driver, or unset TRIVET_NVRTC", text,
-         version_text(driver));
+         spell_cuda_version(driver));
   }
   for (const int architecture : architectures.empty() ? std::vector{kOldestArchitecture} : architectures) {
     nvrtc.compile(R"(extern "C" __global__ void run(float* x) { *x = sqrtf(*x); })", architecture);

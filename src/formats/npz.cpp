@@ -124,8 +124,7 @@ void for_each_array(const Bytes& file, Visit visit) {
     if (!entry.name.ends_with(kSuffix)) {
       fail(
           "this zip archive holds \"{}\", so it is not an .npz file. If it is a PyTorch checkpoint, save its tensors "
-          "as "
-          ".safetensors.",
+          "as .safetensors.",
           entry.name);
     }
     const std::string name = entry.name.substr(0, entry.name.size() - kSuffix.size());

@@ -48,9 +48,6 @@ Operators sequence_operators();
 Operators shape_operators();
 Operators signal_operators();
 
-inline constexpr std::string_view kExportForInference =
-    "Export the model for inference (in PyTorch, after model.eval()).";
-
 // Fails, naming `what` has the type, unless Trivet has it.
 DType supported_type(DType type, std::string_view what);
 

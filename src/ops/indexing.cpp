@@ -11,6 +11,20 @@ Value coordinate(Value positions, int index) { return slice_axis(positions, posi
 
 Value column(Value x) { return reshape(x, {element_count(x->shape), 1}); }
 
+// graph::scatter for any type.
+Value scatter_rows(Reduction reduction, Value base, Value targets, Value updates) {
+  if (reduction) {
+    const DType wide = widened(base->type);
+    return cast(scatter(*reduction, cast(base, wide), targets, cast(updates, wide)), base->type);
+  }
+  // Each row finds the last update that is meant for it, so the result does not depend on a race.
+  graph::Graph& graph = *base->graph;
+  const Value none = graph::size_value(graph, -1);
+  const Value winners =
+      scatter(loop::Op::Max, broadcast(none, {base->shape[0], 1}), targets, iota(graph, targets->shape[0], 0, 2));
+  return where(equal(winners, none), base, gather(updates, {0}, {winners}));
+}
+
 }  // namespace
 
 Value from_start(Value indices, Value extent) {
@@ -37,19 +51,6 @@ Value gather_slices(Value x, Value positions, int batch_axes) {
     coordinates.push_back(unsqueeze(coordinate(positions, i), axis_range(last + 1, x->rank())));
   }
   return squeeze(gather(x, axes, coordinates), axes);
-}
-
-Value scatter_rows(Reduction reduction, Value base, Value targets, Value updates) {
-  if (reduction) {
-    const DType wide = widened(base->type);
-    return cast(scatter(*reduction, cast(base, wide), targets, cast(updates, wide)), base->type);
-  }
-  // Each row finds the last update that is meant for it, so the result does not depend on a race.
-  graph::Graph& graph = *base->graph;
-  const Value none = graph::size_value(graph, -1);
-  const Value winners =
-      scatter(loop::Op::Max, broadcast(none, {base->shape[0], 1}), targets, iota(graph, targets->shape[0], 0, 2));
-  return where(equal(winners, none), base, gather(updates, {0}, {winners}));
 }
 
 Value scatter_elements(Reduction reduction, Value base, int axis, Value positions, Value updates) {

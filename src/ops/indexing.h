@@ -23,8 +23,6 @@ Value gather_slices(Value x, Value positions, int batch_axes);
 // Add, Mul, Min or Max. With none an update replaces its target, and of several the last one wins.
 using Reduction = std::optional<loop::Op>;
 
-// graph::scatter for any type.
-Value scatter_rows(Reduction reduction, Value base, Value targets, Value updates);
 // The inverses of the gathers above, without batch axes.
 Value scatter_elements(Reduction reduction, Value base, int axis, Value positions, Value updates);
 Value scatter_slices(Reduction reduction, Value base, Value positions, Value updates);

@@ -6,6 +6,7 @@
 #include "ops/axes.h"
 #include "ops/indexing.h"
 #include "ops/ordering.h"
+#include "ops/reorder.h"
 
 namespace trivet::ops {
 namespace {
@@ -101,10 +102,8 @@ Value nonzero(Value x) { return coordinates_of(true_positions(cast(x, DType::Boo
 
 DistinctSlices distinct_slices(Value x, int axis, bool sorted) {
   graph::Graph& graph = *x->graph;
-  std::vector<int> axis_last = axis_range(0, x->rank());
-  axis_last.erase(axis_last.begin() + axis);
-  axis_last.push_back(axis);
-  const Groups groups = groups_of(keys_of_columns(flatten(permute(sort_keys(x), axis_last), x->rank() - 1)));
+  const int last = x->rank() - 1;
+  const Groups groups = groups_of(keys_of_columns(flatten(move_axis(sort_keys(x), axis, last), last)));
 
   const Value starts = true_positions(groups.starts);
   const Value ends = pad(starts, {-1}, {1}, size_value(graph, x->shape[axis]));

@@ -1,6 +1,7 @@
 #include "ops/statistics.h"
 
 #include "base/dtype.h"
+#include "ops/arithmetic.h"
 #include "ops/axes.h"
 #include "ops/elementwise.h"
 
@@ -102,7 +103,7 @@ Value max_pool_positions(Value x, const std::vector<WindowAxis>& axes, Value lar
   const Value elements = window(pad(x, before, after, scalar_like(x, 0)), axes);
   const std::vector<int> taps = axis_range(x->rank(), elements->rank());
   // A NaN is the largest, though it equals nothing.
-  const Value found = either(equal(elements, unsqueeze(largest, taps)), is_zero(equal(elements, elements)));
+  const Value found = either(equal(elements, unsqueeze(largest, taps)), is_nan(elements));
   return squeeze(reduce(Op::Min, where(found, positions, nowhere), taps), taps);
 }
 

@@ -142,6 +142,15 @@ bool is_worth_forking(const Parents& parents) {
 
 }  // namespace
 
+std::vector<const plan::Action*> actions_of(const plan::Plan& plan, const Segment& segment,
+                                            std::span<const int64_t> symbols) {
+  std::vector<const plan::Action*> actions;
+  for (int step = segment.steps.first; step < segment.steps.end; ++step) {
+    actions.push_back(&plan::select_variant(plan.steps[step], symbols).action);
+  }
+  return actions;
+}
+
 Schedule schedule_of(const plan::Plan& plan, const plan::WriteLimits& limits, const Segment& segment,
                      std::span<const plan::Action* const> actions, std::span<const int64_t> symbols, size_t room) {
   std::vector<Lifetime> lifetimes = lifetimes_of(plan, actions, segment.local, symbols);

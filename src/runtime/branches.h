@@ -21,6 +21,10 @@ class BranchingSequence : public Sequence {
   virtual void follow(Parents parents) = 0;
 };
 
+// Those that the segment's steps run at these symbols.
+std::vector<const plan::Action*> actions_of(const plan::Plan& plan, const Segment& segment,
+                                            std::span<const int64_t> symbols);
+
 struct Schedule {
   ArenaLayout arena;  // Of Segment::local. Kernels that may run side by side share no more of it than they name.
   Parents parents;    // Empty if the steps take turns

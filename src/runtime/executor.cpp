@@ -152,10 +152,7 @@ Executor::Prepared& Executor::prepared(size_t command, std::span<const int64_t> 
 }
 
 Executor::Prepared Executor::prepare(const Segment& segment, std::span<const int64_t> symbols) const {
-  std::vector<const plan::Action*> actions;
-  for (int step = segment.steps.first; step < segment.steps.end; ++step) {
-    actions.push_back(&plan::select_variant(plan_.steps[step], symbols).action);
-  }
+  const std::vector<const plan::Action*> actions = actions_of(plan_, segment, symbols);
   Prepared result;
   for (const int id : segment.symbols) result.values.push_back(symbols[id]);
   for (const BufferId id : segment.made) result.made_bytes.push_back(bytes_at(plan_.buffers[id], symbols));

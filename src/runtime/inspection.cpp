@@ -47,11 +47,7 @@ bool set_inputs(const plan::Plan& plan, const Profile& profile, Corner corner, S
 
 size_t arena_bytes(const plan::Plan& plan, const ScriptLayout& layout, const Segment& segment,
                    std::span<const int64_t> symbols) {
-  std::vector<const plan::Action*> actions;
-  for (int step = segment.steps.first; step < segment.steps.end; ++step) {
-    actions.push_back(&plan::select_variant(plan.steps[step], symbols).action);
-  }
-  return schedule_of(plan, layout.write_limits, segment, actions, symbols).arena.bytes;
+  return schedule_of(plan, layout.write_limits, segment, actions_of(plan, segment, symbols), symbols).arena.bytes;
 }
 
 std::optional<size_t> activation_bytes(const plan::Plan& plan, const ScriptLayout& layout, const Profile& profile,

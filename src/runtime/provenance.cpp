@@ -12,11 +12,6 @@ using loop::Node;
 using loop::Op;
 using loop::ValueId;
 
-std::span<const ValueId> values_read_by(const Node& node) {
-  const bool reads_one = node.op == Op::Reduce || node.op == Op::Bind;
-  return std::span(node.args).first(reads_one ? 1 : loop::is_scalar_function(node.op) ? loop::arity(node.op) : 0);
-}
-
 // Turns a recipe into one with the same loops and indices that computes labels. Nodes that depend on no operand, such
 // as the bounds that choose a part of a Concat, keep their values.
 class LabelRecipe {
@@ -26,9 +21,8 @@ class LabelRecipe {
     program_ = {
         .operands = std::vector(from.operands.size(), DType::Int32), .extents = from.extents, .rank = from.rank};
     for (const Node& node : from.nodes) {
-      const bool has_label = node.op == Op::Load || std::ranges::any_of(values_read_by(node), [&](ValueId id) {
-                               return translated_[id].is_label;
-                             });
+      const bool has_label = node.op == Op::Load ||
+                             std::ranges::any_of(arguments(node), [&](ValueId id) { return translated_[id].is_label; });
       translated_.push_back({has_label ? add_label(node) : add_copy(node), has_label});
     }
     for (const loop::Store& store : from.stores) {
@@ -55,7 +49,7 @@ class LabelRecipe {
   ValueId label_of(ValueId old) { return translated_[old].is_label ? translated_[old].id : constant(0); }
 
   ValueId add_copy(Node node) {
-    const size_t count = node.op == Op::Reduce ? 2 : values_read_by(node).size();
+    const size_t count = node.op == Op::Reduce ? 2 : arguments(node).size();
     for (ValueId& id : std::span(node.args).first(count)) id = translated_[id].id;
     return add(std::move(node));
   }
@@ -85,7 +79,7 @@ class LabelRecipe {
           {.op = Op::Select, .type = DType::Int64, .args = {first.id, label_of(node.args[1]), label_of(node.args[2])}});
     }
     ValueId label = label_of(node.args[0]);
-    for (const ValueId id : values_read_by(node).subspan(1)) label = higher(label, label_of(id));
+    for (const ValueId id : arguments(node).subspan(1)) label = higher(label, label_of(id));
     return label;
   }
 

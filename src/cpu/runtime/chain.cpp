@@ -16,7 +16,6 @@ constexpr int64_t kLongestLine = 32 * 1024;
 // A thread makes the lines that its first windows share with another's again, so it must have this many for each.
 constexpr int64_t kLinesForEachShared = 8;
 
-int image_operand(const Problem& problem) { return is_pool(problem.kernel) ? kPooledOperand : kFirstImageOperand; }
 int64_t line_floats(const Problem& problem) { return problem.width * problem.channels; }
 
 // The lines of the image that so many of the result read.
@@ -105,7 +104,7 @@ class ChainStep final : public Step {
     const Problem::Axis& axis = problem.terms[0].down;
     const int64_t offset =
         image * problem.terms[0].image_pitch + (lines_read(problem, first.held.end) - axis.pad_before) * axis.pitch;
-    return {reinterpret_cast<uintptr_t>(first.operands[image_operand(problem)]) + offset * sizeof(float),
+    return {reinterpret_cast<uintptr_t>(first.operands[problem.first_image_operand()]) + offset * sizeof(float),
             (first.held.end - first.held.begin) * axis.stride * axis.pitch * int64_t{sizeof(float)}};
   }
 
@@ -127,7 +126,7 @@ class ChainStep final : public Step {
       before.held = needed;
       // Where the whole batch would start, if these lines were in their places.
       const uintptr_t skipped = (image * source.height + needed.begin) * floats * sizeof(float);
-      before.operands[kResultOperand] = stages[index].operands[image_operand(problem)] =
+      before.operands[kResultOperand] = stages[index].operands[problem.first_image_operand()] =
           reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(band) - skipped);
       make(stages, index - 1, image, {needed.begin + kept, needed.end}, memory);
       upcoming = index == 1 ? next_lines(stages[0], image) : Upcoming{};
@@ -154,7 +153,7 @@ bool should_chain(const Problem& first, const Problem& second, int threads) {
                         lines_read(second, 2) == 2 && term.down.pad_before == 0;
   if (!is_before && !is_after) return false;
 
-  const Problem::Operand &made = first.operands[kResultOperand], &read = second.operands[image_operand(second)];
+  const Problem::Operand &made = first.operands[kResultOperand], &read = second.operands[second.first_image_operand()];
   const int64_t line = line_floats(first);
   const bool is_whole = made.buffer == read.buffer && made.byte_offset == read.byte_offset &&
                         first.image_type == DType::Float32 && first.result_pitch == first.channels &&

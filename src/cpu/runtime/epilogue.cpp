@@ -19,8 +19,6 @@ using loop::ValueId;
 constexpr int64_t kPieceLanes = 416;
 constexpr int64_t kRegisterFloats = 2 * kPieceLanes;
 
-bool is_sum(const Node& node) { return node.op == Op::Load && node.integer == 0; }
-
 }  // namespace
 
 Epilogue::Epilogue(const loop::Program& program, const Problem& problem, Isa isa, bool has_registers)
@@ -36,10 +34,9 @@ Epilogue::Epilogue(const loop::Program& program, const Problem& problem, Isa isa
     operands_.push_back({type, strides, row_pitch(problem, strides), loop::load_function(type, isa)});
   }
   for (const Node& node : program.nodes) {
-    functions_.push_back(
-        loop::is_scalar_function(node.op)
-            ? loop::lane_function(node.op, node.type, program.nodes[node.args[arity(node.op) - 1]].type, isa)
-            : nullptr);
+    functions_.push_back(loop::is_scalar_function(node.op)
+                             ? loop::lane_function(node.op, node.type, program.nodes[arguments(node).back()].type, isa)
+                             : nullptr);
   }
   if (widen_sums_ != nullptr) return;
   for (ValueId id = program.stores[0].value; id >= 0; --id) {

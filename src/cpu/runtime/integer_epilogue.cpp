@@ -164,7 +164,6 @@ std::optional<IntegerEpilogue::Link> IntegerEpilogue::match_link(ValueId value, 
 // Fills links_, and returns the value that they give: a word, or the result. It is -1 if the sum is not loaded once.
 ValueId IntegerEpilogue::follow_sum() {
   const std::vector<Node>& nodes = program_.nodes;
-  const auto is_sum = [](const Node& node) { return node.op == Op::Load && node.integer == 0; };
   if (std::ranges::count_if(nodes, is_sum) != 1) return -1;
   auto value = static_cast<ValueId>(std::ranges::find_if(nodes, is_sum) - nodes.begin());
   ValueId last = value;

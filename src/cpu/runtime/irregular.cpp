@@ -6,17 +6,12 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "base/error.h"
 #include "cpu/runtime/problem.h"
 
 namespace trivet::cpu {
 namespace {
 
 using loop::Op;
-
-void check(bool holds, std::string_view what) {
-  if (!holds) fail("a call of a CPU kernel is malformed: {}; build the engine again", what);
-}
 
 // A call at one choice of the symbols.
 struct Call {
@@ -27,7 +22,7 @@ struct Call {
 
   int64_t size(int parameter) const {
     const int64_t value = call.parameters[parameter].evaluate(symbols);
-    check(value >= 0, "a size is negative");
+    check_well_formed(value >= 0, "a size is negative");
     return value;
   }
   Op function() const { return static_cast<Op>(call.parameters.back().value()); }
@@ -35,10 +30,12 @@ struct Call {
 
   plan::BufferId operand(int index, DType type, const Shape& shape) const {
     const plan::Buffer& buffer = buffers[call.operands[index].buffer];
-    check(buffer.type == type, "an operand has the wrong type");
-    check(element_count(shape).value() <= element_count(buffer.shape).evaluate(symbols), "it reaches outside a buffer");
-    check(index > 0 || buffer.kind == plan::BufferKind::Activation || buffer.kind == plan::BufferKind::Output,
-          "it writes to a read-only buffer");
+    check_well_formed(buffer.type == type, "an operand has the wrong type");
+    check_well_formed(element_count(shape).value() <= element_count(buffer.shape).evaluate(symbols),
+                      "it reaches outside a buffer");
+    check_well_formed(
+        index > 0 || buffer.kind == plan::BufferKind::Activation || buffer.kind == plan::BufferKind::Output,
+        "it writes to a read-only buffer");
     return call.operands[index].buffer;
   }
 };
@@ -138,7 +135,7 @@ class SortStep final : public Step {
         keys_(call.operand(1, DType::Int64, {rows_, length_})),
         capacity_(std::min(length_, 2 * count_ + 32)),
         shares_(call.pool, count_ > 0 ? rows_ : 0, rows_ * length_) {
-    check(count_ <= length_, "it chooses more keys than there are");
+    check_well_formed(count_ <= length_, "it chooses more keys than there are");
   }
 
   WorkspaceSize workspace_size() const override { return room_for<Entry>(shares_.count() * capacity_); }
@@ -265,7 +262,7 @@ class SuppressStep final : public Step {
 
 template <template <class, Op> class Kernel, Op Function>
 std::unique_ptr<Step> for_type(const Call& call) {
-  check(call.type() == widened(call.type()), "its result has the wrong type");
+  check_well_formed(call.type() == widened(call.type()), "its result has the wrong type");
   if (call.type() == DType::Float32) return std::make_unique<Kernel<float, Function>>(call);
   if (call.type() == DType::Float64) return std::make_unique<Kernel<double, Function>>(call);
   if (call.type() == DType::Int64) return std::make_unique<Kernel<int64_t, Function>>(call);
@@ -276,10 +273,11 @@ std::unique_ptr<Step> for_type(const Call& call) {
 
 void check_irregular_call(const plan::CpuCall& call) {
   const auto expect = [&](size_t operands, size_t sizes, std::initializer_list<Op> functions) {
-    check(call.operands.size() == operands, "it has the wrong number of operands");
-    check(call.parameters.size() == sizes + (std::empty(functions) ? 0 : 1), "it has the wrong number of parameters");
+    check_well_formed(call.operands.size() == operands, "it has the wrong number of operands");
+    check_well_formed(call.parameters.size() == sizes + (std::empty(functions) ? 0 : 1),
+                      "it has the wrong number of parameters");
     const auto is_named = [&](Op function) { return call.parameters.back() == static_cast<int64_t>(function); };
-    check(std::empty(functions) || std::ranges::any_of(functions, is_named), "its function is unknown");
+    check_well_formed(std::empty(functions) || std::ranges::any_of(functions, is_named), "its function is unknown");
   };
   switch (static_cast<IrregularKernel>(call.kernel)) {
     case IrregularKernel::Scan: expect(2, 3, {Op::Add, Op::Mul}); break;
@@ -287,7 +285,8 @@ void check_irregular_call(const plan::CpuCall& call) {
     case IrregularKernel::Scatter: expect(4, 3, {Op::Add, Op::Mul, Op::Min, Op::Max}); break;
     case IrregularKernel::Suppress: expect(5, 2, {}); break;
   }
-  for (const plan::Address& operand : call.operands) check(operand.offset == 0, "an operand does not start its buffer");
+  for (const plan::Address& operand : call.operands)
+    check_well_formed(operand.offset == 0, "an operand does not start its buffer");
 }
 
 std::unique_ptr<Step> irregular_step(const plan::CpuCall& call, std::span<const plan::Buffer> buffers,

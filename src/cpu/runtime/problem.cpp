@@ -23,8 +23,6 @@ void check_window(const Problem::Axis& axis, int64_t places) {
        axis.stride, axis.dilation, axis.pad_before);
 }
 
-int first_image(Kernel kernel) { return is_pool(kernel) ? kPooledOperand : kFirstImageOperand; }
-
 // With room for the call's parameters.
 Problem empty_problem(const plan::CpuCall& call) {
   if (call.kernel < 1 || call.kernel > static_cast<int>(kLastKernel)) {
@@ -35,7 +33,7 @@ Problem empty_problem(const plan::CpuCall& call) {
   problem.is_batched = problem.kernel == Kernel::BatchedDirect;
   const bool pools = is_pool(problem.kernel);
   const int64_t epilogue_operands = pools ? 0 : std::ssize(call.epilogue.operands) - 2;
-  const int64_t terms = std::ssize(call.operands) - first_image(problem.kernel) - epilogue_operands;
+  const int64_t terms = std::ssize(call.operands) - problem.first_image_operand() - epilogue_operands;
   const int64_t most_terms = pools || winograd_side(problem.kernel) > 0 ? 1 : 2;
   check_well_formed(epilogue_operands >= 0 && terms >= 1 && terms <= most_terms, "it has the wrong number of operands");
   problem.terms.resize(terms);
@@ -193,7 +191,7 @@ Problem make_problem(const plan::CpuCall& call, std::span<const plan::Buffer> bu
   const std::vector<int64_t*> fields = problem.fields();
   for (size_t i = 0; i < fields.size(); ++i) *fields[i] = call.parameters[i].evaluate(symbols);
   check_sizes(problem);
-  problem.image_type = image_type(problem.kernel, call.operands[first_image(problem.kernel)].buffer, buffers);
+  problem.image_type = image_type(problem.kernel, call.operands[problem.first_image_operand()].buffer, buffers);
 
   problem.operands = locate_operands(call, accesses(problem, call.epilogue), buffers, symbols);
   return problem;

@@ -27,6 +27,7 @@ struct Problem : ProductSizes<int64_t> {
   std::vector<Operand> operands;
 
   int64_t pixels() const { return batch * height * width; }
+  int first_image_operand() const { return is_pool(kernel) ? kPooledOperand : kFirstImageOperand; }
   int first_epilogue_operand() const { return kFirstImageOperand + static_cast<int>(terms.size()); }
 
   std::byte* address(int operand, std::span<std::byte* const> buffers) const {
@@ -58,6 +59,8 @@ struct Access {
 
 void check_well_formed(bool holds, std::string_view what);
 
+// Whether a node of an epilogue, or of a score, loads the sum.
+inline bool is_sum(const loop::Node& node) { return node.op == loop::Op::Load && node.integer == 0; }
 // Throws unless the program is an epilogue, as lower/product.h has it, for a sum of this type.
 void check_function_of_sum(const loop::Program& epilogue, DType sum);
 

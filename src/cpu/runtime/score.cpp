@@ -2,14 +2,11 @@
 
 #include <utility>
 
+#include "cpu/runtime/problem.h"
+
 namespace trivet::cpu {
-namespace {
 
 using loop::Op;
-
-bool is_sum(const loop::Node& node) { return node.op == Op::Load && node.integer == 0; }
-
-}  // namespace
 
 Score::Score(const loop::Program& program, int most_keys, Isa isa) : program_(program) {
   for (const loop::Node& node : program.nodes) {
@@ -19,7 +16,7 @@ Score::Score(const loop::Program& program, int most_keys, Isa isa) : program_(pr
     } else if (node.op == Op::Load) {
       own.load = loop::load_function(node.type, isa);
     } else {
-      own.function = loop::lane_function(node.op, node.type, program.nodes[node.args[arity(node.op) - 1]].type, isa);
+      own.function = loop::lane_function(node.op, node.type, program.nodes[arguments(node).back()].type, isa);
     }
   }
 }

@@ -62,7 +62,7 @@ class WindowStep final : public LineStep {
     if (epilogue_) epilogue_->bind(buffers);
     result_ = reinterpret_cast<float*>(problem_.address(kResultOperand, buffers));
     filter_ = epilogue_ ? problem_.floats(kFilterOperand, buffers) : nullptr;
-    image_ = problem_.floats(epilogue_ ? kFirstImageOperand : kPooledOperand, buffers);
+    image_ = problem_.floats(problem_.first_image_operand(), buffers);
   }
 
   void run_piece(int64_t line, int64_t x, float* scratch) const {
