@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ampere.cuh"
+#include "pairs.cuh"
 #include "pixels.cuh"
 #include "quick_math.cuh"
 
@@ -50,23 +51,12 @@ __forceinline__ u32 multiply_halves(u32 left, u32 right) {
 #endif
 }
 
-template <class Element>
-constexpr bool kIsHalf = false;
-template <>
-constexpr bool kIsHalf<Half> = true;
-
 // With 0 for what is negative. A NaN stays one.
 template <class Element>
 __forceinline__ void store_rectified(Vector<Element, 8>& piece, float (&values)[8]) {
 #if __CUDA_ARCH__ >= 800
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if constexpr (kIsHalf<Element>) {
-      asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(piece.packed[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
-    } else {
-      asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(piece.packed[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
-    }
-  }
+  for (int i = 0; i < 4; ++i) piece.packed[i] = rectified_pair_of(Element(), values[2 * i], values[2 * i + 1]);
 #else
 #pragma unroll
   for (float& value : values) value = maximum(value, 0.f);

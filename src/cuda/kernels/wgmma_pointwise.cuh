@@ -3,8 +3,8 @@
 // prologue is applied, to the tensor cores. With a Mean those rows are one image, and some that are not used.
 #pragma once
 
-#include "hopper.cuh"
 #include "pointwise.cuh"
+#include "tiles.cuh"
 
 struct PointwiseMaps {
   const TensorMap &image, &filter, &gate;
@@ -23,14 +23,6 @@ class WgmmaPointwise : Config {
   // After the stages come the barriers, each warp's totals for a Mean, the epilogue's vectors and the prologue's.
   static constexpr int kBarriersAt = kStages * kStageBytes, kTotalsAt = kBarriersAt + 256;
   static constexpr int kVectorsAt = kTotalsAt + (Mean::kIsPresent ? 4 * kGroups * kColumns * 4 : 0);
-
-  struct Ring {
-    __forceinline__ void advance() {
-      if (++slot == kStages) slot = 0, parity ^= 1;
-    }
-    int slot;
-    u32 parity;
-  };
 
  public:
   __forceinline__ WgmmaPointwise(char* shared, const PointwiseMaps& maps, const PointwiseTensors& tensors,
@@ -61,7 +53,7 @@ class WgmmaPointwise : Config {
     stage_vectors();
     asm volatile("bar.sync 15, %0;" ::"n"(kWorkers) : "memory");
     wait_for_earlier_kernels();
-    Ring ring{0, 0};
+    Ring<kStages> ring;
     for (u32 turn = blockIdx.x; turn < tiles_; turn += gridDim.x)
       compute_tile(tile_of(turn), ring, prologue, epilogue, mean);
   }
@@ -105,17 +97,17 @@ class WgmmaPointwise : Config {
     int started = min(steps_, kStages);
     for (int step = 0; step < started; ++step) start_stage(step, tile_of(blockIdx.x), step);
     wait_for_earlier_kernels();
-    Ring ring{0, 1};
+    Ring<kStages> ring{0, 1};
     for (u32 turn = blockIdx.x; turn < tiles_; turn += gridDim.x, started = 0) {
       const Tile tile = tile_of(turn);
       for (int step = 0; step < steps_; ++step, ring.advance()) {
-        if (step >= started) empty(ring.slot).wait(ring.parity), start_stage(ring.slot, tile, step);
+        if (step >= started) empty(ring.index).wait(ring.lap), start_stage(ring.index, tile, step);
 #pragma unroll
         for (int group = 0; group < kGroups; ++group) {
-          const u32 to = stage(ring.slot) + group * kGroupBytes;
+          const u32 to = stage(ring.index) + group * kGroupBytes;
           const int row = first_row(tile, group);
-          load_box(to, maps_.image, 64 * step, row, full(ring.slot));
-          if (Prologue::kHasGate) load_box(to + kGateAt, maps_.gate, 64 * step, image_of(row), full(ring.slot));
+          load_box(to, maps_.image, 64 * step, row, full(ring.index));
+          if (Prologue::kHasGate) load_box(to + kGateAt, maps_.gate, 64 * step, image_of(row), full(ring.index));
         }
       }
     }
@@ -146,19 +138,19 @@ class WgmmaPointwise : Config {
   }
 
   // A thread's part of a step's 4 slices, after the prologue. `image` and `gate` are its rows' places in a stage.
-  __forceinline__ void read_step(Piece (&pieces)[4], int step, Ring ring, u32 image, u32 gate,
+  __forceinline__ void read_step(Piece (&pieces)[4], int step, Ring<kStages> ring, u32 image, u32 gate,
                                  const Prologue& prologue) const {
     Vector<float, 4> vectors[4][Prologue::kVectors + 1];
 #pragma unroll
     for (int i = 0; i < 4 * Prologue::kVectors; ++i)
       vectors[i % 4][i / 4] =
           Vector<float, 4>::load(input_vector(i / 4) + 64 * step + i % 4 * 16 + threadIdx.x % 4 * 4);
-    full(ring.slot).wait(ring.parity);
+    full(ring.index).wait(ring.lap);
     Piece gates[4] = {};
 #pragma unroll
     for (int slice = 0; slice < 4; ++slice) {
-      load_matrices(pieces[slice].packed, stage(ring.slot) + (image ^ 32 * slice));
-      if (Prologue::kHasGate) load_matrices(gates[slice].packed, stage(ring.slot) + (gate ^ 32 * slice));
+      load_matrices(pieces[slice].packed, stage(ring.index) + (image ^ 32 * slice));
+      if (Prologue::kHasGate) load_matrices(gates[slice].packed, stage(ring.index) + (gate ^ 32 * slice));
     }
 #pragma unroll
     for (int slice = 0; slice < 4; ++slice) {
@@ -168,7 +160,7 @@ class WgmmaPointwise : Config {
   }
 
   // Each step's prologue overlaps the multiplies of the one before it.
-  __forceinline__ void multiply(float (&sums)[kColumns / 2], int first_row, Ring& ring,
+  __forceinline__ void multiply(float (&sums)[kColumns / 2], int first_row, Ring<kStages>& ring,
                                 const Prologue& prologue) const {
     const int own_row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 16, byte = threadIdx.x % 32 / 16 * 16;
     const int gate_row = Prologue::kHasGate ? image_of(first_row + own_row) - image_of(first_row) : 0;
@@ -183,7 +175,7 @@ class WgmmaPointwise : Config {
 #pragma unroll
       for (int i = 0; i < 16; ++i)
         pin(left[i / 4][i % 4] = 64 * step + i / 2 * 8 < s_.depth ? pieces[i / 4].packed[i % 4] : 0);
-      const int slot = ring.slot;
+      const int slot = ring.index;
       const u64 filter = matrix_descriptor<128>(stage(slot) + kFilterAt);
       begin_multiplies();
 #pragma unroll
@@ -198,7 +190,7 @@ class WgmmaPointwise : Config {
     }
   }
 
-  __forceinline__ void compute_tile(Tile tile, Ring& ring, const Prologue& prologue, const Epilogue& epilogue,
+  __forceinline__ void compute_tile(Tile tile, Ring<kStages>& ring, const Prologue& prologue, const Epilogue& epilogue,
                                     const Mean& mean) const {
     const int first = first_row(tile, group()), end = first + min(group_rows(), s_.rows - first);
     const int top = first + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4,
