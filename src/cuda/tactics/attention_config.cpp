@@ -7,15 +7,15 @@
 
 #include "base/text.h"
 #include "cuda/tactics/hopper.h"
+#include "cuda/tactics/whole_parts.h"
 
 namespace trivet::cuda {
 namespace {
 
 constexpr int kMostFeatures = 256, kMostKeys = 256;  // The widest wgmma
-constexpr int64_t kMostDepth = 1024;
 constexpr int kMostStages = 4;
 
-int boxes(int64_t bytes) { return static_cast<int>(ceil_div(bytes, 128).value()); }
+int boxes(int64_t bytes) { return whole_parts(bytes, 128); }
 
 int stage_bytes(const AttentionProblem& problem, int keys) {
   const int features = chunk_features(problem);
@@ -68,22 +68,25 @@ AttentionProblem problem_of(const lower::Attention& attention) {
           .keys = attention.keys->shape[2]};
 }
 
+bool is_within_reach(const AttentionProblem& problem) {
+  constexpr int64_t kMostDepth = 1024;
+  return problem.depth >= 1 && problem.depth <= kMostDepth && problem.features >= 1;
+}
+
 std::string AttentionConfig::name() const {
   return formatted("attention_{}x{}_stages{}_shares{}_blocks{}", queries(), keys, stages, shares(), blocks);
 }
 
-int chunk_count(const AttentionProblem& problem) {
-  return static_cast<int>(ceil_div(problem.features, kMostFeatures).value());
-}
+int chunk_count(const AttentionProblem& problem) { return whole_parts(problem.features, kMostFeatures); }
 
 // Chunks are whole boxes, so that none is stored over its neighbour.
 int chunk_features(const AttentionProblem& problem) {
   const int chunks = chunk_count(problem);
-  return static_cast<int>(round_up(ceil_div(problem.features, chunks), chunks > 1 ? 64 : 8).value());
+  return rounded_up(whole_parts(problem.features, chunks), chunks > 1 ? 64 : 8);
 }
 
 int depth_bytes(const AttentionProblem& problem) {
-  return static_cast<int>(round_up(problem.depth * size_of(problem.element_type), 32).value());
+  return rounded_up(problem.depth * size_of(problem.element_type), 32);
 }
 
 int shared_bytes(const AttentionProblem& problem, const AttentionConfig& config) {
@@ -99,7 +102,7 @@ Dim block_count(const AttentionProblem& problem, const AttentionConfig& config) 
 
 std::vector<AttentionConfig> candidates(const AttentionProblem& problem, const plan::Target& target) {
   std::vector<AttentionConfig> configs;
-  if (problem.depth < 1 || problem.depth > kMostDepth || problem.features < 1) return configs;
+  if (!is_within_reach(problem)) return configs;
   for (const auto& [groups, most_blocks] : {std::pair{1, 4}, {2, 2}, {3, 1}, {4, 1}}) {
     for (const bool shares_keys : {false, true}) {
       AttentionConfig config{.groups = groups, .blocks = most_blocks, .shares_keys = shares_keys};

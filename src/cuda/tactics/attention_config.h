@@ -20,6 +20,8 @@ struct AttentionProblem {
 };
 
 AttentionProblem problem_of(const lower::Attention& attention);
+// Of any kernel, if shared memory has the room.
+bool is_within_reach(const AttentionProblem& problem);
 
 struct AttentionConfig {
   int groups = 1;            // Warpgroups, with 64 queries each

@@ -16,15 +16,10 @@ constexpr int64_t kMostSteps = 8;
 
 bool can_be_tail(const ConvolutionOperands& first, const ConvolutionOperands& second) {
   const ConvolutionProblem& problem = second.problem;
-  if (first.problem.matrices || first.problem.steps.range().max > kMostSteps || !problem.plain_images ||
-      second.stored.terms.size() != 1 || !has_only_channel_constants(second)) {
-    return false;
-  }
-  const lower::View &image = second.stored.terms.front().image, &between = first.stored.result;
-  return image.buffer == between.buffer && image.offset == between.offset && image.type == between.type &&
-         problem.pixels == first.problem.pixels && image.shape[3] == between.shape[3] &&
-         row_pitch(image) == row_pitch(between) && size_of(image.type) <= 2 &&
-         size_of(problem.result_type) <= size_of(image.type) && problem.channels.value() <= kWidestTail;
+  const int size = size_of(problem.element_type);
+  return !first.problem.matrices && first.problem.steps.range().max <= kMostSteps && reads_rows_of(second, first) &&
+         has_only_channel_constants(second) && size <= 2 && size_of(problem.result_type) <= size &&
+         problem.channels.value() <= kWidestTail;
 }
 
 }  // namespace

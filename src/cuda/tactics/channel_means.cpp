@@ -10,6 +10,7 @@
 #include "cuda/tactics/convolution_call.h"
 #include "cuda/tactics/scalar_source.h"
 #include "cuda/tactics/tuned_source.h"
+#include "cuda/tactics/whole_parts.h"
 
 namespace trivet::cuda {
 namespace {
@@ -17,13 +18,11 @@ namespace {
 // A slice has whole sectors of memory.
 constexpr int64_t kSliceChannels = 16;
 
-int64_t whole_parts(int64_t size, int64_t part) { return ceil_div(size, part).value(); }
-
 // How the blocks divide an image.
 struct Division {
   Division(const Mean& mean, int64_t most_slice, int block_threads)
       : threads(block_threads),
-        slice(std::min(mean.result.length, whole_parts(most_slice, kSliceChannels) * kSliceChannels)),
+        slice(std::min<int64_t>(mean.result.length, rounded_up(most_slice, kSliceChannels))),
         slices(whole_parts(mean.result.length, slice)),
         lines(std::min(8 * int64_t{threads} / slice, std::max<int64_t>(mean.pixels.range().max, 1))) {}
 
@@ -84,11 +83,7 @@ bool is_gate_layer(const ConvolutionOperands& layer, DType type) {
 bool is_gate(const Mean& mean, const ConvolutionOperands& first, const ConvolutionOperands& second) {
   const DType type = mean.result.type;
   if (size_of(type) != 2 || !is_gate_layer(first, type) || !is_gate_layer(second, type)) return false;
-  const lower::View &units = first.stored.result, &image = second.stored.terms.front().image;
-  const bool has_one_row = mean.result.count == 1;
-  return is_same(mean.result, first.stored.terms.front().image) && image.buffer == units.buffer &&
-         image.offset == units.offset && image.shape[3] == units.shape[3] &&
-         second.problem.pixels == mean.result.count && (has_one_row || row_pitch(image) == row_pitch(units)) &&
+  return is_same(mean.result, first.stored.terms.front().image) && reads_rows_of(second, first) &&
          second.problem.channels == mean.result.length;
 }
 
@@ -144,7 +139,7 @@ std::optional<plan::CudaCall> gate_call(const Mean& mean, const ConvolutionOpera
   for (const int64_t bytes : {2 * units * division.slice, 16 * row_pieces * division.slice, 2 * division.slice,
                               4 * units * division.slices, 16 * row_pieces, int64_t{8}}) {
     sizes.values.emplace_back(end);
-    end += 16 * whole_parts(bytes, 16);
+    end += rounded_up(bytes, 16);
   }
   if (end > target.shared_bytes) return std::nullopt;
 

@@ -13,15 +13,6 @@ using Term = lower::StoredProduct::Term;
 // A larger filter would push out of the cache what the kernel needs first.
 constexpr int64_t kMostPrefetchedBytes = 12 << 20;
 
-plan::TensorMap matrix_map(const plan::Address& address, DType type, const Dim& rows, const Dim& columns,
-                           const Dim& pitch, int box_rows, int box_bytes) {
-  return {.address = address,
-          .sizes = {columns, rows},
-          .strides = {pitch * size_of(type)},
-          .box = {box_bytes / size_of(type), box_rows},
-          .swizzle_bytes = box_bytes};
-}
-
 // A row for each pixel.
 plan::TensorMap pixel_map(const lower::View& view, const ConvolutionProblem& problem, int box_rows, int box_bytes) {
   if (problem.matrices) return batch_map(view, box_rows, box_bytes);

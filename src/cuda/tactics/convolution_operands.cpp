@@ -245,6 +245,25 @@ bool is_plain_matrix(const lower::StoredProduct::Term& term) {
          });
 }
 
+bool reads_own_column(const lower::StoredProduct::Term& term) {
+  const auto is_dense = [](const WindowAxis& axis) {
+    return axis.stride == 1 && axis.dilation == 1 && axis.pad_before == 0 && axis.pad_after == 0;
+  };
+  return std::ranges::all_of(term.window, is_dense) && term.window[1].size == 1;
+}
+
+bool is_same_image(const lower::View& a, const lower::View& b) {
+  return a.buffer == b.buffer && a.type == b.type && a.offset == b.offset && a.shape == b.shape &&
+         a.strides == b.strides;
+}
+
+bool reads_rows_of(const ConvolutionOperands& reader, const ConvolutionOperands& writer) {
+  const lower::View &image = reader.stored.terms.front().image, &result = writer.stored.result;
+  return reader.problem.plain_images && reader.stored.terms.size() == 1 && image.buffer == result.buffer &&
+         image.type == result.type && image.offset == result.offset && image.shape[3] == result.shape[3] &&
+         reader.problem.pixels == writer.problem.pixels && row_pitch(image) == row_pitch(result);
+}
+
 bool has_only_channel_constants(const ConvolutionOperands& operands) {
   return operands.constant_filters && std::ranges::all_of(operands.roles, [](OperandRole role) {
            return role == OperandRole::Scalar || role == OperandRole::Vector;

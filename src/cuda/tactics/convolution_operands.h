@@ -28,6 +28,13 @@ bool is_within_reach(const lower::Product& product, ProductKernel kernel);
 
 // Whether each result reads just its own pixel, and the pixels are evenly spaced.
 bool is_plain_matrix(const lower::StoredProduct::Term& term);
+// Whether each result reads just its own column of pixels, in one line or in several. An image of cells is read so.
+bool reads_own_column(const lower::StoredProduct::Term& term);
+
+// Whether they are the same elements of one buffer, in the same shape.
+bool is_same_image(const lower::View& a, const lower::View& b);
+// Whether the reader has one term, a plain matrix that is the writer's whole result, perhaps reshaped.
+bool reads_rows_of(const ConvolutionOperands& reader, const ConvolutionOperands& writer);
 
 // Whether its filters are constant, and its epilogue reads nothing but constants that are the same for all pixels.
 bool has_only_channel_constants(const ConvolutionOperands& operands);

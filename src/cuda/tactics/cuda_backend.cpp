@@ -103,7 +103,8 @@ class CudaBackend final : public lower::Backend {
   void add_pool(graph::Value pool, const lower::View& result, lower::StepBuilder& builder) override {
     const StoredPool stored = store_pool(pool, result, builder);
     lower::Choice choice{.reference = pool_loop(stored), .work = element_count(result.shape)};
-    choice.candidates = {{"loop", loop_action(choice.reference), pool_estimate(stored, options_.target)}};
+    choice.candidates = {
+        {std::string(lower::kLoopTactic), loop_action(choice.reference), pool_estimate(stored, options_.target)}};
     choice.with_previous = product_joints_.add_pool(stored);
     loop_joints_.add_other_step();
     builder.add_step(std::move(choice));

@@ -9,20 +9,13 @@
 #include "cuda/tactics/paired_epilogue.h"
 #include "cuda/tactics/scalar_source.h"
 #include "cuda/tactics/tuned_source.h"
+#include "cuda/tactics/whole_parts.h"
 
 namespace trivet::cuda {
 namespace {
 
 constexpr int kPiece = 16, kThreadColumns = 4, kWarpGroups = 8, kWarpChannels = 16, kWideWarps = 8;
 constexpr int kMostTaps = 5, kMostLines = 4, kMostProjectedChannels = 192, kMostDepthBytes = 512, kMostRegisters = 248;
-
-// Each result reads its own pixel, in one line or in several.
-bool reads_own_column(const lower::StoredProduct::Term& term) {
-  const auto is_dense = [](const graph::WindowAxis& axis) {
-    return axis.stride == 1 && axis.dilation == 1 && axis.pad_before == 0 && axis.pad_after == 0;
-  };
-  return std::ranges::all_of(term.window, is_dense) && term.window[1].size == 1;
-}
 
 bool suits_strips(const std::array<graph::WindowAxis, 2>& window) {
   const graph::WindowAxis &down = window[0], &across = window[1];
@@ -35,9 +28,9 @@ bool suits_strips(const std::array<graph::WindowAxis, 2>& window) {
 }
 
 bool reads_result_of(const ConvolutionOperands& reader, const ConvolutionOperands& writer) {
-  const lower::View &image = reader.stored.terms.front().image, &result = writer.stored.result;
-  return reader.stored.terms.size() == 1 && image.buffer == result.buffer && image.shape == result.shape &&
-         image.offset == result.offset && image.strides == result.strides && result.type == writer.problem.element_type;
+  const lower::View& result = writer.stored.result;
+  return reader.stored.terms.size() == 1 && is_same_image(reader.stored.terms.front().image, result) &&
+         result.type == writer.problem.element_type;
 }
 
 bool can_join(const ConvolutionOperands& product, const ConvolutionOperands& depthwise) {
@@ -81,12 +74,12 @@ struct Config {
     while (team < kWarpGroups && strip_pixels() < widest) team *= 2;
     if (stride == 1 && widest != strip_pixels()) shift = pad % 2;
     // Four, unless that would leave many of the last block's warps without channels.
-    const int64_t wanted = ceil_div(product.problem.channels, kWarpChannels).value();
-    const auto is_wasteful = [&](int count) { return 14 * round_up(wanted, count).value() > 15 * wanted; };
-    warps = wanted <= 5 ? narrow(wanted) : is_wasteful(4) && !is_wasteful(3) ? 3 : 4;
+    const int wanted = whole_parts(product.problem.channels.value(), kWarpChannels);
+    const auto is_wasteful = [&](int count) { return 14 * rounded_up(wanted, count) > 15 * wanted; };
+    warps = wanted <= 5 ? wanted : is_wasteful(4) && !is_wasteful(3) ? 3 : 4;
     if (projection == nullptr) return;
-    const int tiles = narrow(ceil_div(projection->problem.channels, 8).value());
-    warps = narrow(wanted);
+    const int tiles = whole_parts(projection->problem.channels.value(), 8);
+    warps = wanted;
     for (const int count : {2, 4}) {
       projecting_warps = count;
       projected_tiles = (2 * tiles + count - 1) / count;

@@ -8,7 +8,9 @@
 #include "cuda/tactics/convolution_call.h"
 #include "cuda/tactics/paired_epilogue.h"
 #include "cuda/tactics/scalar_source.h"
+#include "cuda/tactics/tensor_maps.h"
 #include "cuda/tactics/tuned_source.h"
+#include "cuda/tactics/whole_parts.h"
 
 namespace trivet::cuda {
 namespace {
@@ -16,17 +18,15 @@ namespace {
 constexpr int kChunk = 64, kElementBytes = 2, kMostChannels = 256, kMostHidden = 4096, kLoaderRegisters = 32;
 
 bool can_join(const ConvolutionOperands& first, const ConvolutionOperands& second) {
-  const auto is_plain = [](const ConvolutionOperands& each) {
-    return each.problem.plain_images && each.stored.terms.size() == 1 && each.constant_filters &&
-           std::ranges::count(each.roles, OperandRole::Strided) == 0;
-  };
-  if (!is_plain(first) || !is_plain(second) || !suits_paired_epilogue(first)) return false;
-  const lower::View &image = second.stored.terms.front().image, &between = first.stored.result;
+  if (!first.problem.plain_images || first.stored.terms.size() != 1 || !suits_paired_epilogue(first) ||
+      !reads_rows_of(second, first) || !second.constant_filters ||
+      std::ranges::count(second.roles, OperandRole::Strided) > 0) {
+    return false;
+  }
+  const lower::View& between = first.stored.result;
   const int64_t hidden = first.problem.channels.value();
   const int64_t widest = std::max(first.stored.terms.front().image.shape[3].value(), second.problem.channels.value());
-  return image.buffer == between.buffer && image.offset == between.offset && image.shape[3] == between.shape[3] &&
-         row_pitch(image) == row_pitch(between) && second.problem.pixels == first.problem.pixels &&
-         residual_or_result(second).buffer != between.buffer && between.type == first.problem.element_type &&
+  return residual_or_result(second).buffer != between.buffer && between.type == first.problem.element_type &&
          size_of(second.problem.result_type) == kElementBytes && second.problem.residual_size() <= kElementBytes &&
          hidden % kChunk == 0 && hidden <= kMostHidden && widest < hidden && widest <= kMostChannels;
 }
@@ -37,10 +37,8 @@ struct Config {
         hidden(static_cast<int>(first.problem.channels.value())),
         columns(static_cast<int>(filter_rows(second.problem.channels).value())),
         hidden_vectors(first.problem.vectors),
-        vectors(second.problem.vectors) {
-    const Dim inputs = round_up(first.stored.terms.front().image.shape[3], 32);
-    depth_bytes = static_cast<int>(inputs.value()) * kElementBytes;
-  }
+        vectors(second.problem.vectors),
+        depth_bytes(rounded_up(first.stored.terms.front().image.shape[3].value(), 32) * kElementBytes) {}
 
   int rows() const { return 64 * groups; }
   int box_bytes() const { return depth_bytes % 128 == 0 ? 128 : 64; }
@@ -105,22 +103,17 @@ plan::CudaCall call_of(const ConvolutionOperands& first, const ConvolutionOperan
   const Dim& rows = first.problem.pixels;
   const Dim first_pitch = first.problem.steps * first.problem.row_bytes;
   const int box = config.box_bytes() / kElementBytes;
-  const plan::TensorMap of_image{.address = image.address(),
-                                 .sizes = {image.shape[3], rows},
-                                 .strides = {row_pitch(image).value() * kElementBytes},
-                                 .box = {box, config.rows()},
-                                 .swizzle_bytes = config.box_bytes()};
+  const plan::TensorMap of_image = matrix_map(image.address(), image.type, rows, image.shape[3],
+                                              row_pitch(image).value(), config.rows(), config.box_bytes());
   // Of each 32 channels, 8 * a + 2 * b + c is in row 8 * b + 2 * a + c. The last axis goes on to the next 32.
   const plan::TensorMap of_first{.address = {first.stored.terms.front().filter, 0},
                                  .sizes = {image.shape[3], 2, 4, config.hidden / 2 - 12},
                                  .strides = {first_pitch, 8 * first_pitch, 2 * first_pitch},
                                  .box = {box, 2, 4, 4},
                                  .swizzle_bytes = config.box_bytes()};
-  const plan::TensorMap of_second{.address = {second.stored.terms.front().filter, 0},
-                                  .sizes = {config.hidden, config.columns},
-                                  .strides = {second.problem.steps * second.problem.row_bytes},
-                                  .box = {kChunk, config.columns},
-                                  .swizzle_bytes = kChunk * kElementBytes};
+  const Dim second_pitch = second.problem.steps * (second.problem.row_bytes / kElementBytes);
+  const plan::TensorMap of_second = matrix_map({second.stored.terms.front().filter, 0}, image.type, config.columns,
+                                               config.hidden, second_pitch, config.columns, kChunk * kElementBytes);
   const plan::Int32s sizes{{rows, config.hidden, second.problem.channels, row_pitch(residual).value(),
                             row_pitch(result).value(), backwards ? 1 : 0}};
   plan::CudaCall call{.blocks = min(ceil_div(rows, config.rows()), target.multiprocessors),

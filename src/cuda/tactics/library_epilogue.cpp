@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
+#include "cuda/tactics/scalar_source.h"
 #include "graph/build.h"
 
 namespace trivet::cuda {
@@ -29,12 +30,11 @@ bool adds_each_operand_once(const lower::Product& product, loop::ValueId sum) {
 
 std::optional<LibraryEpilogue> as_library_epilogue(const lower::Product& product) {
   const std::vector<loop::Node>& nodes = product.epilogue.nodes;
-  const auto is_zero = [&](loop::ValueId id) { return nodes[id].op == loop::Op::Constant && nodes[id].real == 0; };
   loop::ValueId sum = product.epilogue.stores.front().value;
   if (nodes[sum].op == loop::Op::Cast) sum = nodes[sum].args[0];
-  LibraryEpilogue epilogue{.rectifies = nodes[sum].op == loop::Op::Max && is_zero(nodes[sum].args[1])};
-  if (epilogue.rectifies) sum = nodes[sum].args[0];
-  if (!adds_each_operand_once(product, sum)) return std::nullopt;
+  const std::optional<loop::ValueId> rectified = rectified_by(product.epilogue, sum);
+  if (!adds_each_operand_once(product, rectified.value_or(sum))) return std::nullopt;
+  LibraryEpilogue epilogue{.rectifies = rectified.has_value()};
 
   for (size_t i = 0; i < product.operands.size(); ++i) {
     const graph::Value operand = product.operands[i];

@@ -9,12 +9,10 @@
 #include "cuda/tactics/hopper.h"
 #include "cuda/tactics/scalar_source.h"
 #include "cuda/tactics/tuned_source.h"
+#include "cuda/tactics/whole_parts.h"
 
 namespace trivet::cuda {
 namespace {
-
-constexpr int kMostFeatures = 256;
-constexpr int64_t kMostDepth = 1024;
 
 struct Config {
   int warps;
@@ -28,12 +26,9 @@ constexpr Config kConfigs[] = {{4, 2, 64}, {4, 2, 32}, {8, 1, 64}, {4, 1, 128}, 
 // The first of these that fits serves a head which is too large for the others.
 constexpr Config kLastResorts[] = {{4, 1, 16}, {2, 1, 16}};
 
-// A value's features are shared among this many blocks, and each has that many.
-int chunks(const AttentionProblem& problem) {
-  return static_cast<int>(ceil_div(problem.features, kMostFeatures).value());
-}
+// Of a value, for each of its chunks.
 int features(const AttentionProblem& problem) {
-  return static_cast<int>(round_up(ceil_div(problem.features, chunks(problem)), 16).value());
+  return rounded_up(whole_parts(problem.features, chunk_count(problem)), 16);
 }
 
 int shared_bytes(const AttentionProblem& problem, const Config& config) {
@@ -55,13 +50,13 @@ int resident_blocks(const AttentionProblem& problem, const Config& config) {
 }
 
 Dim block_count(const AttentionProblem& problem, const Config& config) {
-  return problem.heads * ceil_div(problem.queries, config.queries()) * chunks(problem);
+  return problem.heads * ceil_div(problem.queries, config.queries()) * chunk_count(problem);
 }
 
 std::vector<Config> configs_for(const AttentionProblem& problem, const plan::Target& target) {
   constexpr int kMostAccumulators = 144;
   std::vector<Config> configs;
-  if (problem.depth < 1 || problem.depth > kMostDepth || problem.features < 1) return configs;
+  if (!is_within_reach(problem)) return configs;
   const auto fits = [&](const Config& config) {
     return accumulators(problem, config) <= kMostAccumulators && shared_bytes(problem, config) <= target.shared_bytes;
   };
@@ -94,7 +89,7 @@ extern "C" __global__ void __launch_bounds__({}, {})
                    element_type(problem.element_type), element_type(problem.result_type),
                    constant_members({{"kDepthBytes", depth_bytes(problem)},
                                      {"kFeatures", features(problem)},
-                                     {"kChunks", chunks(problem)},
+                                     {"kChunks", chunk_count(problem)},
                                      {"kWarps", config.warps},
                                      {"kSlabs", config.slabs},
                                      {"kKeys", config.keys},

@@ -45,8 +45,7 @@ Bounds bounds_of(const ConvolutionOperands& operands) {
 }  // namespace
 
 bool suits_paired_epilogue(const ConvolutionOperands& operands) {
-  const auto is_half = [](DType type) { return type == DType::Float16 || type == DType::BFloat16; };
-  return is_half(operands.problem.element_type) && is_half(operands.problem.result_type) &&
+  return size_of(operands.problem.element_type) == 2 && size_of(operands.problem.result_type) == 2 &&
          has_only_channel_constants(operands);
 }
 

@@ -8,7 +8,9 @@
 #include "base/text.h"
 #include "cuda/tactics/convolution_call.h"
 #include "cuda/tactics/scalar_source.h"
+#include "cuda/tactics/tensor_maps.h"
 #include "cuda/tactics/tuned_source.h"
+#include "cuda/tactics/whole_parts.h"
 
 namespace trivet::cuda {
 namespace {
@@ -18,8 +20,6 @@ constexpr int kMostMeanPixels = 64;
 constexpr int64_t kMostFilterElements = 1 << 28;
 // In cycles: a block's own start and end, and its trip to the cache or to memory.
 constexpr double kEnds = 600, kTrip = 900;
-
-int whole_parts(int64_t size, int64_t part) { return static_cast<int>(ceil_div(size, part).value()); }
 
 struct Problem {
   const ConvolutionOperands& product;
@@ -233,11 +233,7 @@ void add_mma_tactics(std::vector<Tactic>& tactics, const Problem& problem, const
 }
 
 plan::TensorMap map_of(const Rows& rows, const Dim& count, int box_rows) {
-  return {.address = rows.address,
-          .sizes = {rows.length, count},
-          .strides = {rows.pitch * 2},
-          .box = {64, box_rows},
-          .swizzle_bytes = 128};
+  return matrix_map(rows.address, rows.type, count, rows.length, rows.pitch, box_rows, 128);
 }
 
 // As many as 64 neighbouring pixels may need.
@@ -263,7 +259,7 @@ void add_wgmma_tactic(std::vector<Tactic>& tactics, const Problem& problem, cons
   const int stage_bytes = 128 * (rows + groups * gate_rows(problem) + columns);
   const int other_bytes =
       kBarrierBytes + (problem.mean != nullptr ? 16 * groups * columns : 0) +
-      4 * (product.vectors * whole_parts(problem.channels(), columns) * columns + problem.input_vectors() * 64 * steps);
+      4 * (product.vectors * rounded_up(problem.channels(), columns) + problem.input_vectors() * 64 * steps);
   const int stages = std::min((shared_room(target, blocks) - other_bytes) / stage_bytes, kMostStages);
   if (stages < 3) return;
 

@@ -8,6 +8,7 @@
 #include "cuda/tactics/convolution_call.h"
 #include "cuda/tactics/tensor_maps.h"
 #include "cuda/tactics/tuned_source.h"
+#include "cuda/tactics/whole_parts.h"
 
 namespace trivet::cuda {
 namespace {
@@ -30,11 +31,11 @@ class PooledPatches {
         row_bytes_(product.problem.row_bytes),
         taps_(static_cast<int>(product.stored.terms.front().window[0].size)),
         boxes_(static_cast<int>(channel_blocks(cells_, row_bytes_).value())),
-        depth_bytes_(static_cast<int>(round_up(cells_.shape[3] * size_of(cells_.type), 32).value())),
+        depth_bytes_(rounded_up(cells_.shape[3].value() * size_of(cells_.type), 32)),
         column_tiles_(ceil_div(product.problem.channels, config.columns).value()) {}
 
   int shared_bytes() const {
-    const auto box_pitch = static_cast<int>(round_up(8 * box_lines() * row_bytes_, 1024).value());
+    const int box_pitch = rounded_up(int64_t{8} * box_lines() * row_bytes_, 1024);
     const int edge_bytes = config_.columns * 128;
     return taps_ * boxes_ * config_.columns * row_bytes_ + config_.groups * (2 * boxes_ * box_pitch + edge_bytes) +
            product_.problem.vectors * config_.columns * 4 + kBarrierBytes;
@@ -112,12 +113,9 @@ extern "C" __global__ void __launch_bounds__({}, {})
 
   plan::CudaCall call(const Dim& blocks) const {
     const Shape &between = pool_.image.shape, &pooled = pool_.result.shape;
-    const int size = size_of(cells_.type), filter_row_bytes = taps_ * boxes_ * row_bytes_;
-    const plan::TensorMap filter{.address = {product_.stored.terms.front().filter, 0},
-                                 .sizes = {filter_row_bytes / size, filter_rows(pooled[3])},
-                                 .strides = {filter_row_bytes},
-                                 .box = {row_bytes_ / size, config_.columns},
-                                 .swizzle_bytes = row_bytes_};
+    const int depth = taps_ * boxes_ * row_bytes_ / size_of(cells_.type);
+    const plan::TensorMap filter = matrix_map({product_.stored.terms.front().filter, 0}, cells_.type,
+                                              filter_rows(pooled[3]), depth, depth, config_.columns, row_bytes_);
     const std::array<Dim, 3> counts = patch_counts();
     const plan::Int32s geometry{{element_count(counts), counts[1], counts[2], column_tiles_, between[1], between[2],
                                  pooled[0], pooled[1], pooled[2], pool_.window[0].pad_before,

@@ -36,10 +36,7 @@ int64_t chunks(const lower::StoredProduct::Term& term) {
 
 // As store_operands leaves an image of few channels: each row of a view whose rows overlap is one line of a window.
 bool reads_cells(const lower::StoredProduct::Term& term) {
-  const auto is_dense = [](const graph::WindowAxis& axis) {
-    return axis.stride == 1 && axis.dilation == 1 && axis.pad_before == 0 && axis.pad_after == 0;
-  };
-  return std::ranges::all_of(term.window, is_dense) && term.window[1].size == 1 && line_bytes(term.image) % kPiece == 0;
+  return reads_own_column(term) && line_bytes(term.image) % kPiece == 0;
 }
 
 bool can_pool(const ConvolutionOperands& product, const StoredPool& pool) {
@@ -48,8 +45,7 @@ bool can_pool(const ConvolutionOperands& product, const StoredPool& pool) {
   if (stored.is_batched || stored.terms.size() != 1 || !has_only_channel_constants(product)) return false;
   const loop::Program& epilogue = stored.epilogue;
   const loop::Node& last = epilogue.nodes[vector_store(epilogue, epilogue.stores.front(), 4).value];
-  return pool.image.buffer == between.buffer && pool.image.shape == between.shape &&
-         pool.image.offset == between.offset && pool.image.strides == between.strides && size_of(between.type) <= 2 &&
+  return is_same_image(pool.image, between) && size_of(between.type) <= 2 &&
          size_of(product.problem.element_type) <= 2 && widened(last.type) == DType::Float32 &&
          provably_multiple(between.shape[3], 8) && reads_cells(stored.terms.front()) &&
          16 * chunks(stored.terms.front()) <= kMostFilterRegisters;

@@ -134,4 +134,11 @@ VectorStore vector_store(const loop::Program& program, const loop::Store& store,
   return saturates ? VectorStore{"store_saturated", node.args[0]} : VectorStore{"store_vector", store.value};
 }
 
+std::optional<loop::ValueId> rectified_by(const loop::Program& program, loop::ValueId id) {
+  const loop::Node& node = program.nodes[id];
+  if (node.op != Op::Max || !is_float(node.type)) return std::nullopt;
+  const loop::Node& floor = program.nodes[node.args[1]];
+  return floor.op == Op::Constant && floor.real == 0 ? std::optional(node.args[0]) : std::nullopt;
+}
+
 }  // namespace trivet::cuda

@@ -1,6 +1,7 @@
 // The loop IR's types and scalar functions as CUDA, in terms of kernels/elements.cuh. No user's text goes into it.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -26,5 +27,8 @@ struct VectorStore {
   loop::ValueId value;
 };
 VectorStore vector_store(const loop::Program& program, const loop::Store& store, int lanes);
+
+// If the node is a ReLU of floats, its argument.
+std::optional<loop::ValueId> rectified_by(const loop::Program& program, loop::ValueId id);
 
 }  // namespace trivet::cuda

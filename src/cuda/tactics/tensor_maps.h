@@ -5,6 +5,16 @@
 
 namespace trivet::cuda {
 
+// `pitch` counts elements. A box is swizzled over its width.
+inline plan::TensorMap matrix_map(const plan::Address& address, DType type, const Dim& rows, const Dim& columns,
+                                  const Dim& pitch, int box_rows, int box_bytes) {
+  return {.address = address,
+          .sizes = {columns, rows},
+          .strides = {pitch * size_of(type)},
+          .box = {box_bytes / size_of(type), box_rows},
+          .swizzle_bytes = box_bytes};
+}
+
 // A view of four axes with aligned rows. A box lies in one of its matrices, and is swizzled over its width.
 inline plan::TensorMap batch_map(const lower::View& view, int box_rows, int box_bytes) {
   const int size = size_of(view.type);
