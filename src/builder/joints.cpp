@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "builder/candidates.h"
 #include "builder/trial.h"
 #include "plan/joined_steps.h"
 
@@ -21,15 +22,6 @@ constexpr std::string_view kApart = "apart";
 constexpr double kLeastGain = 0.002;
 // A later step of more would take too much memory to time.
 constexpr double kMostBytes = 2e9;
-
-plan::BufferId result_of(const plan::LoopCall& reference) {
-  return reference.operands[reference.program.stores.front().operand];
-}
-
-const lower::Candidate* find(std::span<const lower::Candidate> candidates, std::string_view tactic) {
-  const auto found = std::ranges::find(candidates, tactic, &lower::Candidate::tactic);
-  return found != candidates.end() ? &*found : nullptr;
-}
 
 using OpenSteps = std::span<const lower::OpenStep>;
 
@@ -123,9 +115,7 @@ class Joiner {
   }
 
   std::vector<Group> groups_of(OpenSteps steps) const {
-    const std::vector<lower::Candidate>& candidates = steps.back().choice.with_previous.candidates;
-    const std::string code =
-        t_.backend.code_version(candidates) + join(candidates, ",", [](const auto& each) { return each.tactic; });
+    const std::string code = version_of(steps.back().choice.with_previous.candidates, t_.backend);
     std::vector<Group> groups;
     for (const Point* point : t_.points.of_step(steps.front())) {
       const Symbols& symbols = point->symbols;
@@ -157,7 +147,7 @@ class Joiner {
   bool choose_without_timing(const Group& group) {
     std::string& winner = winners_[group.key] = kApart;
     const std::string cached = t_.cache.find(group.key).value_or("");
-    if (cached == kApart || find(group.joint().candidates, cached) != nullptr) {
+    if (cached == kApart || find_candidate(group.joint().candidates, cached) != nullptr) {
       winner = cached;
       return true;
     }
@@ -211,8 +201,7 @@ class Joiner {
 
   void time(const std::vector<Group>& groups) {
     plan::Plan trials{.buffers = t_.plan.buffers};
-    const auto samples = static_cast<plan::BufferId>(trials.buffers.size());
-    trials.buffers.push_back({plan::BufferKind::Activation, DType::Float32, {2 * kSampledOutputs}});
+    const plan::BufferId samples = add_samples(trials);
     for (const Group& group : groups) trials.steps.emplace_back().variants = trial_variants(group, samples);
     t_.backend.link(trials, t_.progress);
 
@@ -295,7 +284,7 @@ class Joiner {
     for (size_t begin = 0, end = 0; begin < groups.size(); begin = end) {
       const std::string& winner = winners_.at(groups[begin].key);
       while (end < groups.size() && winners_.at(groups[end].key) == winner) ++end;
-      const lower::Candidate* joint = find(groups.front().joint().candidates, winner);
+      const lower::Candidate* joint = find_candidate(groups.front().joint().candidates, winner);
       if (joint == nullptr) continue;
       std::optional<Dim> guard;
       if (begin > 0) guard = work - (border(begin) + 1);
@@ -329,10 +318,6 @@ class Joiner {
 };
 
 }  // namespace
-
-bool is_plain_loop(const lower::Choice& choice) {
-  return choice.candidates.size() == 1 && choice.candidates.front().tactic == lower::kLoopTactic;
-}
 
 void join_steps(const Tuning& tuning, const std::vector<lower::OpenStep>& open_steps) {
   const auto has_joint = [](const lower::OpenStep& open) { return !open.choice.with_previous.candidates.empty(); };

@@ -16,9 +16,6 @@ struct Tuning {
   const Progress& progress;
 };
 
-// Whether the step is open only for a joint's sake, and so has nothing of its own to time or to check.
-bool is_plain_loop(const lower::Choice& choice);
-
 // Times each lower::Joint against its steps' own variants, which are chosen by now. At the sizes where it wins, the
 // steps get another variant in front of those.
 void join_steps(const Tuning& tuning, const std::vector<lower::OpenStep>& open_steps);

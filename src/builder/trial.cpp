@@ -60,6 +60,13 @@ Actions without_plugins(Actions actions) {
 
 }  // namespace
 
+plan::BufferId result_of(const plan::LoopCall& call) { return call.operands[call.program.stores.front().operand]; }
+
+plan::BufferId add_samples(plan::Plan& trials) {
+  trials.buffers.push_back({plan::BufferKind::Activation, DType::Float32, {2 * kSampledOutputs}});
+  return static_cast<plan::BufferId>(trials.buffers.size()) - 1;
+}
+
 plan::LoopCall sampling_loop(const plan::LoopCall& reference, std::span<const int64_t> symbols,
                              plan::BufferId samples) {
   constexpr int64_t kRuns = 4;
@@ -128,13 +135,17 @@ Trial::Trial(runtime::Device& device, const plan::Plan& plan)
       stop_(device.create_event()),
       addresses_(plan.buffers.size()) {}
 
-void Trial::fill(plan::BufferId buffer) {
+std::vector<std::byte> Trial::pattern_for(plan::BufferId buffer) const {
   constexpr size_t kPeriod = 65521;  // A prime, so that no stride of a tensor meets the same values again.
-  std::byte* const to = addresses_[buffer];
   const DType type = plan_.buffers[buffer].type;
+  const size_t elements = runtime::bytes_at(plan_.buffers[buffer], symbols_) / size_of(type);
+  return random_elements(type, std::min(kPeriod, elements), buffer + 1);
+}
+
+void Trial::fill(plan::BufferId buffer, std::span<const std::byte> pattern) {
+  if (pattern.empty()) return;
+  std::byte* const to = addresses_[buffer];
   const size_t bytes = runtime::bytes_at(plan_.buffers[buffer], symbols_);
-  if (bytes == 0) return;
-  const std::vector<std::byte> pattern = random_elements(type, std::min(kPeriod, bytes / size_of(type)), buffer + 1);
   device_.copy(to, pattern.data(), pattern.size(), stream_.get());
   for (size_t done = pattern.size(); done < bytes; done *= 2) {
     device_.copy(to + done, to, std::min(done, bytes - done), stream_.get());
@@ -148,6 +159,7 @@ void Trial::set_up_apart(const Actions& actions, std::span<const int64_t> symbol
 
 void Trial::lay_out(const Actions& actions, bool in_order, std::span<const int64_t> symbols) {
   symbols_.assign(symbols.begin(), symbols.end());
+  result_patterns_.clear();
   std::set<plan::BufferId> named;
   for (const plan::Action* action : actions) {
     for (const plan::BufferId id : buffers_of(*action)) named.insert(id);
@@ -168,7 +180,7 @@ void Trial::lay_out(const Actions& actions, bool in_order, std::span<const int64
   }
   for (size_t i = 0; i < ids.size(); ++i) {
     addresses_[ids[i]] = memory_.get() + layout.offsets[i];
-    if (lifetimes[i].bytes > 0) fill(ids[i]);
+    if (lifetimes[i].bytes > 0) fill(ids[i], pattern_for(ids[i]));
   }
 }
 
@@ -220,8 +232,11 @@ std::vector<double> Trial::race(std::span<const Actions> rivals, int runs) {
 
 bool Trial::is_right(const plan::Action& action, const plan::LoopCall& reference, const plan::Action& sampler,
                      plan::BufferId samples) {
+  const plan::BufferId result = result_of(reference);
+  std::vector<std::byte>& pattern = result_patterns_[result];
+  if (pattern.empty()) pattern = pattern_for(result);
   // So that an output which is never written is found. NaN would spoil the inputs that are parts of the same buffer.
-  fill(reference.operands[reference.program.stores.front().operand]);
+  fill(result, pattern);
   const std::unique_ptr<runtime::Sequence> sequence = warm_up({&action, &sampler});
   std::vector<float> values(2 * kSampledOutputs);
   device_.copy(values.data(), addresses_[samples], values.size() * sizeof(float), stream_.get());

@@ -1,6 +1,7 @@
 // Runs tactics on random data, to time them and to check them.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -12,6 +13,12 @@ namespace trivet::builder {
 
 // How many outputs a check looks at.
 inline constexpr int64_t kSampledOutputs = 8192;
+
+// What a step's reference, or a recipe, stores to.
+plan::BufferId result_of(const plan::LoopCall& call);
+
+// Gives a plan of trials the buffer that its sampling loops store to.
+plan::BufferId add_samples(plan::Plan& trials);
 
 // Turns a step's reference into a loop that stores, for the first outputs, the last and some scattered ones, what
 // they should be and then what they are: 2 * kSampledOutputs FP32 values in `samples`.
@@ -54,8 +61,9 @@ class Trial {
 
  private:
   void lay_out(const Actions& actions, bool in_order, std::span<const int64_t> symbols);
-  // With the same random values each time.
-  void fill(plan::BufferId buffer);
+  // Random values for the buffer to repeat, which are the same each time.
+  std::vector<std::byte> pattern_for(plan::BufferId buffer) const;
+  void fill(plan::BufferId buffer, std::span<const std::byte> pattern);
   std::unique_ptr<runtime::Sequence> warm_up(const Actions& actions);
   double time(runtime::Sequence& sequence, int runs);
 
@@ -68,6 +76,7 @@ class Trial {
   size_t capacity_ = 0;
   std::vector<std::byte*> addresses_;
   std::vector<int64_t> symbols_;
+  std::map<plan::BufferId, std::vector<std::byte>> result_patterns_;  // Of the checks in this layout
 };
 
 }  // namespace trivet::builder

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "builder/candidates.h"
 #include "builder/joints.h"
 #include "builder/rehearsal.h"
 #include "builder/trial.h"
@@ -67,12 +68,6 @@ const std::string& tactic_by_estimate(const lower::Choice& choice, const Symbols
   }
 }
 
-const lower::Candidate* find_candidate(const lower::Choice& choice, std::string_view tactic) {
-  const auto found = std::find_if(choice.candidates.begin(), choice.candidates.end(),
-                                  [&](const lower::Candidate& candidate) { return candidate.tactic == tactic; });
-  return found != choice.candidates.end() ? &*found : nullptr;
-}
-
 // Of one step's problems, the one whose work is closest to that at these symbols.
 const Problem& nearest(const std::vector<Problem>& problems, const Symbols& symbols) {
   const Dim& work = problems.front().open->choice.work;
@@ -100,9 +95,7 @@ void drop_unused_constants(lower::Lowered& lowered) {
       for (const plan::BufferId id : plan::buffers_of(variant.action)) unused.erase(id);
     }
   }
-  std::erase_if(plan.recipes, [&](const plan::LoopCall& recipe) {
-    return unused.contains(recipe.operands[recipe.program.stores.front().operand]);
-  });
+  std::erase_if(plan.recipes, [&](const plan::LoopCall& recipe) { return unused.contains(result_of(recipe)); });
   // Buffers go by number, so each keeps its place.
   for (const plan::BufferId id : unused) plan.buffers[id] = {plan::BufferKind::Activation, DType::UInt8, {0}};
 }
@@ -160,7 +153,7 @@ class Tuner {
 
   bool take_from_cache(const Problem& problem) {
     const std::string cached = cache_.find(problem.key).value_or("");
-    if (cached != kFallback && find_candidate(problem.open->choice, cached) == nullptr) return false;
+    if (cached != kFallback && find_candidate(problem.open->choice.candidates, cached) == nullptr) return false;
     finalists_[problem.key] = {cached};
     return true;
   }
@@ -174,13 +167,12 @@ class Tuner {
   }
 
   plan::Variant variant_for(const lower::Choice& choice, const std::string& tactic) {
-    const lower::Candidate* candidate = find_candidate(choice, tactic);
+    const lower::Candidate* candidate = find_candidate(choice.candidates, tactic);
     return {0, tactic, candidate != nullptr ? candidate->action : backend_.loop_action(choice.reference)};
   }
 
   std::vector<Problem> problems_of(const lower::OpenStep& open) {
-    const std::string tactics = join(open.choice.candidates, ",", [](const auto& each) { return each.tactic; });
-    const std::string code = backend_.code_version(open.choice.candidates) + tactics;
+    const std::string code = version_of(open.choice.candidates, backend_);
     std::vector<Problem> problems;
     for (const Point* point : points_.of_step(open)) {
       problems.push_back({&open, *point, digest(code + spell_out(open.choice.reference, point->symbols)),
@@ -192,8 +184,7 @@ class Tuner {
   void time_alone(const std::vector<Problem>& problems, const Progress& progress) {
     // One plan holds everything that will be tried, so that all its kernels compile at once.
     plan::Plan trials{.buffers = plan_.buffers};
-    const auto samples = static_cast<plan::BufferId>(trials.buffers.size());
-    trials.buffers.push_back({plan::BufferKind::Activation, DType::Float32, {2 * kSampledOutputs}});
+    const plan::BufferId samples = add_samples(trials);
     for (const Problem& problem : problems) {
       std::vector<plan::Variant>& variants = trials.steps.emplace_back().variants;
       for (const lower::Candidate* candidate : problem.candidates) {
