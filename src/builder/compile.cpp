@@ -62,13 +62,6 @@ BuildOptions for_trial(BuildOptions options) {
   return options;
 }
 
-std::unique_ptr<graph::Graph> expanded(const network::Network& network, std::span<const Profile> profiles) {
-  auto graph = std::make_unique<graph::Graph>();
-  graph->evaluate_constant = lower::evaluate_constant;
-  network::expand(network, profiles, *graph);
-  return graph;
-}
-
 void dump_sources(const std::vector<lower::SourceFile>& files, const std::filesystem::path& folder,
                   const Logger& logger) {
   if (files.empty()) {
@@ -216,6 +209,13 @@ plan::Plan compile(const network::Network& network, runtime::Device& device, con
                    const Logger& logger, const CompileExtras& extras) {
   if (extras.is_trial) return run_pipeline(network, device, for_trial(options), logger, extras);
   return run_pipeline(network, device, options, logger, extras);
+}
+
+std::unique_ptr<graph::Graph> expanded(const network::Network& network, std::span<const Profile> profiles) {
+  auto graph = std::make_unique<graph::Graph>();
+  graph->evaluate_constant = lower::evaluate_constant;
+  network::expand(network, profiles, *graph);
+  return graph;
 }
 
 std::unique_ptr<graph::Graph> graph_before_precision(const network::Network& network, const BuildOptions& options) {

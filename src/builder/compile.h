@@ -33,6 +33,9 @@ struct CompileExtras {
 plan::Plan compile(const network::Network& network, runtime::Device& device, const BuildOptions& options,
                    const Logger& logger, const CompileExtras& extras = {});
 
+// The network as a graph that no pass has seen yet.
+std::unique_ptr<graph::Graph> expanded(const network::Network& network, std::span<const Profile> profiles);
+
 // The graph that compile() would show to before_precision, but for formats and layers' output types.
 std::unique_ptr<graph::Graph> graph_before_precision(const network::Network& network, const BuildOptions& options);
 

@@ -9,8 +9,6 @@
 #include "builder/name_patterns.h"
 #include "builder/port_formats.h"
 #include "graph/build.h"
-#include "lower/host_calls.h"
-#include "network/expand.h"
 #include "passes/rewrite.h"
 
 namespace trivet::builder {
@@ -42,11 +40,9 @@ std::map<std::string, std::vector<Value>> nodes_by_layer(const graph::Graph& gra
 }
 
 std::set<std::string> layers_with_products(const network::Network& network, const BuildOptions& options) {
-  graph::Graph graph;
-  graph.evaluate_constant = lower::evaluate_constant;
-  network::expand(network, profiles_of(network, options), graph);
+  const std::unique_ptr<graph::Graph> graph = expanded(network, profiles_of(network, options));
   std::set<std::string> layers;
-  for (const Value node : graph.live_nodes()) {
+  for (const Value node : graph->live_nodes()) {
     if (is_product(node)) layers.insert(node->origins.begin(), node->origins.end());
   }
   return layers;
@@ -66,8 +62,7 @@ std::string_view why_not(Precision precision, DType type) {
   if (is_narrow_operand(type)) return "the model quantises it itself";
   if (widened(type) != DType::Float32) return "only floats of up to 32 bits change their precision";
   if (precision >= Precision::INT8) {
-    return "8 bits need a range for its input, constant weights, and a kernel on this device; a GPU has none for "
-           "groups";
+    return "8 bits need a range for its input, constant weights, and a kernel on this device; FP8 has none for groups";
   }
   return "its values would not fit, or would lose too much";
 }

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "builder/compile.h"
 #include "lower/host_calls.h"
-#include "network/expand.h"
 #include "network/order.h"
 #include "plugins/built_in.h"
 
@@ -78,11 +77,9 @@ std::string_view objection_to(Value node) {
 // By a node's name.
 std::map<std::string, std::string_view> objections_after_expanding(const network::Network& network,
                                                                    std::span<const Profile> profiles) {
-  graph::Graph graph;
-  graph.evaluate_constant = lower::evaluate_constant;
-  network::expand(network, profiles, graph);
+  const std::unique_ptr<graph::Graph> graph = expanded(network, profiles);
   std::map<std::string, std::string_view> objections;
-  for (const Value node : graph.live_nodes()) {
+  for (const Value node : graph->live_nodes()) {
     const std::string_view why = objection_to(node);
     if (why.empty()) continue;
     for (const std::string& origin : node->origins) objections.emplace(origin, why);

@@ -280,3 +280,16 @@ def test_a_channels_last_input_reaches_a_gpus_convolution_with_no_copy(nvrtc, pr
     first = steps_of(trivet.compile(convolution().SerializeToString(), target="sm_90", **options))[0]
     assert "conv" in first["nodes"]
     assert first["tactic"] != "loop"
+
+
+@pytest.mark.usefixtures("nvrtc")
+def test_a_gpu_has_int8_for_groups_and_says_that_it_lacks_fp8():
+    model = parse("(float[2, 32, 6, 6] x) => (y) { [conv] y = Conv <group = 2> (x, w) }", w=normal(32, 16, 3, 3))
+
+    def build(precision):
+        options = {"layer_precisions": {"conv": precision}, "tensor_ranges": {"x": 4}, "precision_constraints": "obey"}
+        return trivet.compile(model.SerializeToString(), target="sm_90", **options)
+
+    build("int8")
+    with pytest.raises(trivet.Error, match="FP8 has none for groups"):
+        build("fp8")

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "lower/host_calls.h"
-#include "network/expand.h"
+#include "builder/compile.h"
 
 namespace trivet::builder {
 namespace {
@@ -22,17 +21,15 @@ void list_reads(const network::Network& network, const network::Node& node, std:
 
 std::map<std::string, network::Tensor> data_tensors(const network::Network& network,
                                                     std::span<const Profile> profiles) {
-  graph::Graph graph;
-  graph.evaluate_constant = lower::evaluate_constant;
-  network::expand(network, profiles, graph);
+  const std::unique_ptr<graph::Graph> graph = expanded(network, profiles);
   std::map<std::string, network::Tensor> tensors;
   const auto add = [&](const std::string& name, graph::Value value) {
     std::vector<network::Axis> axes;
     for (const Dim& size : value->shape) axes.push_back({size.is_constant() ? size.value() : -1});
     if (!value->is<graph::Sizes>()) tensors[name] = {name, value->type, axes};
   };
-  for (const graph::Value input : graph.inputs) add(std::get<graph::Input>(input->op).name, input);
-  for (const graph::Output& tensor : graph.tensors) add(tensor.name, tensor.value);
+  for (const graph::Value input : graph->inputs) add(std::get<graph::Input>(input->op).name, input);
+  for (const graph::Output& tensor : graph->tensors) add(tensor.name, tensor.value);
   return tensors;
 }
 
