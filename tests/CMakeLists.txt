@@ -9,13 +9,24 @@ target_compile_options(unit_tests PRIVATE -O0)
 target_link_libraries(unit_tests PRIVATE trivet_archive trivet_internal GTest::gmock GTest::gtest_main)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
-# Apart from the others, since it replaces operator new.
-add_executable(allocation_tests faults/allocation_test.cpp)
-target_include_directories(allocation_tests PRIVATE .)
-target_compile_options(allocation_tests PRIVATE -O0)
-target_compile_definitions(allocation_tests PRIVATE TRIVET_STORED_ENGINES="${CMAKE_CURRENT_SOURCE_DIR}/stored/engines")
-target_link_libraries(allocation_tests PRIVATE trivet_archive trivet_internal GTest::gmock GTest::gtest_main)
-gtest_discover_tests(allocation_tests DISCOVERY_MODE PRE_TEST)
+# Apart from the others, since one replaces operator new, and the other libc's functions that write.
+foreach(kind allocation write)
+  add_executable(${kind}_tests faults/${kind}_test.cpp)
+  target_include_directories(${kind}_tests PRIVATE .)
+  target_compile_options(${kind}_tests PRIVATE -O0)
+  target_compile_definitions(${kind}_tests PRIVATE TRIVET_STORED_ENGINES="${CMAKE_CURRENT_SOURCE_DIR}/stored/engines"
+    TRIVET_FAKE_DRIVER="$<TARGET_FILE:fake_cuda_driver>")
+  target_link_libraries(${kind}_tests PRIVATE trivet_archive trivet_internal GTest::gmock GTest::gtest_main)
+  add_dependencies(${kind}_tests fake_cuda_driver)
+  gtest_discover_tests(${kind}_tests DISCOVERY_MODE PRE_TEST)
+endforeach()
+
+# The Python tests also preload this into the command.
+add_library(failing_disk SHARED faults/failing_disk.cpp)
+target_include_directories(failing_disk PRIVATE .)
+target_compile_options(failing_disk PRIVATE -O0 -U_FORTIFY_SOURCE)
+target_link_libraries(failing_disk PRIVATE trivet_internal ${CMAKE_DL_LIBS})
+target_link_libraries(write_tests PRIVATE failing_disk)
 
 set_source_files_properties(unit/host_library.cpp PROPERTIES COMPILE_DEFINITIONS
   "TRIVET_HOST_COMPILER=\"${CMAKE_CXX_COMPILER}\";TRIVET_HOST_HEADERS=\"${CMAKE_CURRENT_SOURCE_DIR}/host_kernels\"")

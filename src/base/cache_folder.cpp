@@ -10,6 +10,9 @@
 #include <thread>
 #include <utility>
 
+#include "base/error.h"
+#include "base/file.h"
+
 namespace trivet {
 
 namespace fs = std::filesystem;
@@ -22,6 +25,13 @@ fs::path cache_folder(std::string_view kind) {
     if (root != nullptr && *root != '\0') return fs::path(root) / below / kind;
   }
   return {};
+}
+
+void write_cache_file(const fs::path& file, std::span<const std::span<const std::byte>> pieces) {
+  std::error_code error;
+  fs::create_directories(file.parent_path(), error);
+  if (error) fail("{}: cannot make the folder: {}", file.parent_path().native(), error.message());
+  write_file(file, pieces);
 }
 
 CacheLock::CacheLock(const fs::path& file) {

@@ -143,34 +143,41 @@ int create_temporary_beside(const fs::path& file, fs::path& temporary, Create cr
   }
 }
 
+// Some file systems refuse, since all their files have one mode. That is an error only if a private file would open up.
+void copy_permissions(const Descriptor& sink, const struct stat& replaced) {
+  struct stat own {};
+  const bool is_wider = ::fstat(sink.get(), &own) != 0 || (own.st_mode & ~replaced.st_mode & 0777) != 0;
+  if (::fchmod(sink.get(), replaced.st_mode & 0777) != 0 && is_wider) fail_with_errno("keep the file's permissions");
+}
+
 void fill(const Descriptor& sink, Pieces pieces, const struct stat* replaced) {
-  if (replaced) ::fchmod(sink.get(), replaced->st_mode & 0777);
+  if (replaced) copy_permissions(sink, *replaced);
   write_all(sink, pieces);
   // The old contents go only once the new ones are on the disk.
   if (replaced && ::fdatasync(sink.get()) != 0 && errno != EINVAL) fail_with_errno("write the file");
 }
 
 // The file gets its temporary name only once it is whole, so that a process which is killed leaves nothing behind.
-// Returns no name if the system cannot do that.
-fs::path write_then_name(const fs::path& file, Pieces pieces, const struct stat* replaced) {
+// Returns false if the system cannot do that.
+bool write_then_name(const fs::path& file, fs::path& temporary, Pieces pieces, const struct stat* replaced) {
   const int number = ::open((file.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-  if (number < 0) return {};
-  const Descriptor sink(number, "create a file in its folder");
+  if (number < 0) return false;
+  Descriptor sink(number, "create a file in its folder");
   fill(sink, pieces, replaced);
   const std::string unnamed = formatted("/proc/self/fd/{}", number);
   const auto link = [&](const char* name) {
     return ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW);
   };
-  fs::path temporary;
-  if (create_temporary_beside(file, temporary, link) != 0) return {};
-  return temporary;  // Moved: a copy could fail, and leave the file behind.
+  if (create_temporary_beside(file, temporary, link) != 0) return false;
+  sink.finish_writing();
+  return true;
 }
 
 void write_by_rename(const fs::path& file, Pieces pieces, const struct stat* replaced) {
   if (replaced && ::access(file.c_str(), W_OK) != 0) fail_with_errno("write the file");
-  fs::path temporary = write_then_name(file, pieces, replaced);
+  fs::path temporary;
   try {
-    if (temporary.empty()) {
+    if (!write_then_name(file, temporary, pieces, replaced)) {
       const auto create = [](const char* name) { return ::open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666); };
       Descriptor sink(create_temporary_beside(file, temporary, create), "create a file in its folder");
       fill(sink, pieces, replaced);

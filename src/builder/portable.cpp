@@ -132,7 +132,9 @@ std::optional<plan::Plan> read_cached(const fs::path& file, const plan::Plan& or
 void write_cached(const fs::path& file, const plan::Plan& plan, const Logger& logger) {
   try {
     if (file.empty()) fail("there is no home folder");
-    write_file(file, plan::concatenate(plan::write(plan)));
+    const std::vector<std::byte> bytes = plan::concatenate(plan::write(plan));
+    const std::span<const std::byte> pieces[] = {bytes};
+    write_cache_file(file, pieces);
   } catch (const Error& error) {
     log(logger, Severity::Warning,
         "The engine cannot be cached, so each load will build it again ({}). Set TRIVET_CACHE_DIR to a folder.",

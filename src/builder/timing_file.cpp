@@ -23,7 +23,9 @@ namespace fs = std::filesystem;
 // a folder's lock does not. A save replaces the file, so a lock counts only if the name still leads to it.
 class FileLock {
  public:
-  explicit FileLock(const fs::path& file) {
+  explicit FileLock(const fs::path& file) : file_(file) {
+    std::error_code ignored;
+    is_new_ = fs::symlink_status(file, ignored).type() == fs::file_type::not_found;
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
     while (!try_lock(file)) {
       if (std::chrono::steady_clock::now() > deadline) fail("{}: another process keeps the file locked", file.native());
@@ -35,6 +37,13 @@ class FileLock {
   FileLock& operator=(const FileLock&) = delete;
   ~FileLock() {
     if (descriptor_ < 0) return;
+    // A save that failed leaves no file where there was none.
+    struct stat locked {};
+    struct stat named {};
+    if (is_new_ && ::fstat(descriptor_, &locked) == 0 && ::stat(file_.c_str(), &named) == 0 &&
+        locked.st_ino == named.st_ino && locked.st_size == 0) {
+      ::unlink(file_.c_str());
+    }
     ::flock(descriptor_, LOCK_UN);  // Closing is not enough if another thread has forked.
     ::close(descriptor_);
   }
@@ -56,6 +65,8 @@ class FileLock {
     return true;
   }
 
+  const fs::path& file_;
+  bool is_new_ = false;
   int descriptor_ = -1;
 };
 

@@ -89,13 +89,14 @@ void Engine::replace_weights(WeightUpdate update) {
     if (plan_.source) std::swap(plan_.source->weights, update.source_weights);
   };
   device_->synchronize_all();
+  const uint64_t version = weights_version_;
   exchange_data();
   try {
     place_weights(&update.data);
   } catch (...) {
     // The device may hold some of each. Should putting the old ones back fail too, the engine stays stripped.
     exchange_data();
-    if (!std::exchange(plan_.stripped, true)) {
+    if (weights_version_ != version && !std::exchange(plan_.stripped, true)) {
       place_weights(&update.data);
       plan_.stripped = false;
     }
@@ -106,9 +107,12 @@ void Engine::replace_weights(WeightUpdate update) {
 
 // On a GPU the addresses never change, so graphs that were captured before a refit stay valid.
 void Engine::place_weights(const BufferData* changed) {
+  const bool is_copied = device_->is_present() && !can_read_in_place(plan_);
+  // Before anything changes: without memory for a stream, the old weights could not be put back either.
+  const std::shared_ptr<void> stream = is_copied ? device_->create_stream() : nullptr;
   ++weights_version_;
   if (!device_->is_present()) return;
-  if (can_read_in_place(plan_)) {
+  if (!is_copied) {
     for (size_t id = 0; id < plan_.buffers.size(); ++id) {
       // Steps only read Packed buffers.
       if (is_packed(plan_.buffers[id])) weight_addresses_[id] = const_cast<std::byte*>(plan_.buffers[id].data.data());
@@ -123,7 +127,6 @@ void Engine::place_weights(const BufferData* changed) {
     for (const plan::Buffer& buffer : plan_.buffers) bytes += is_packed(buffer) ? align_up(buffer.data.size()) : 0;
     weight_memory_ = device_->allocate(bytes, MemoryKind::Device);
   }
-  const std::shared_ptr<void> stream = device_->create_stream();
   std::byte* next = weight_memory_.get();
   for (size_t id = 0; id < plan_.buffers.size(); ++id) {
     if (!is_packed(plan_.buffers[id])) continue;

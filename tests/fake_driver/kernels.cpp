@@ -85,7 +85,8 @@ void start(Kernel kernel, Handle stream) {
 extern "C" {
 
 ResultCode cuModuleLoadData(Handle* module, const void* image) {
-  if (const int64_t result = machine.settings.at("module_load_result")) return static_cast<ResultCode>(result);
+  if (const int64_t result = machine.settings.find("module_load_result")->second)
+    return static_cast<ResultCode>(result);
   return call(__func__, Needs::Context,
               [&] { *module = machine.add(parse_cubin(static_cast<const std::byte*>(image), "run")); });
 }

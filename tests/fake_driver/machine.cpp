@@ -7,6 +7,7 @@ Machine machine;
 std::mutex machine_mutex;
 thread_local std::vector<Handle> context_stack;
 thread_local int capture_mode = 0;
+thread_local bool is_in_call = false;
 
 std::pair<const DevicePointer, Allocation>& Machine::allocation_of(Region region) {
   auto found = allocations.upper_bound(region.start);
@@ -46,6 +47,9 @@ const char* fake_faults() { return machine.faults.c_str(); }
 int64_t fake_calls(const char* name) { return machine.calls[name]; }
 
 int64_t fake_live_objects() { return static_cast<int64_t>(machine.live_objects() + context_stack.size()); }
+
+// A real driver does not use the program's operator new, so a test that replaces it must spare this one's calls.
+bool fake_is_in_call() { return is_in_call; }
 
 bool fake_is_busy() { return machine.is_busy; }
 

@@ -152,6 +152,7 @@ extern Machine machine;
 extern std::mutex machine_mutex;
 extern thread_local std::vector<Handle> context_stack;
 extern thread_local int capture_mode;
+extern thread_local bool is_in_call;
 
 enum class Needs : uint8_t {
   Nothing,
@@ -160,10 +161,17 @@ enum class Needs : uint8_t {
   Cleanup,
 };
 
+struct InCall {
+  InCall() { is_in_call = true; }
+  InCall(const InCall&) = delete;
+  ~InCall() { is_in_call = false; }
+};
+
 // The frame of every entry point: counts the call, fails it if its turn has come, and records a Fault.
 template <class Work>
 ResultCode call(const char* name, Needs needs, Work work) {
   const std::lock_guard lock(machine_mutex);
+  const InCall in_call;
   ++machine.calls[name];
   const bool fails = --machine.calls_until_failure == 0;
   if (fails) machine.failed_call = name;

@@ -1,10 +1,9 @@
-// Fails each call of operator new in turn, through the whole life of a CPU engine.
+// Fails each call of operator new in turn, through the whole life of a CPU engine, and a GPU engine's from its load on.
 #include <cstdlib>
 #include <fstream>
 #include <new>
 
-#include "trivet/trivet.h"
-#include "unit/engine_support.h"
+#include "faults/support.h"
 
 namespace {
 
@@ -18,14 +17,20 @@ struct Heap {
   int64_t blocks = 0;
 } heap;
 
+// The fake CUDA driver's, once it is loaded.
+bool (*is_in_driver)() = [] { return false; };
+int64_t (*driver_objects)() = [] { return int64_t{0}; };
+
 void* allocate(size_t bytes, size_t alignment) noexcept {
-  if (heap.until_failure == 0) {
-    heap.has_failed = true;
-    if (!heap.stays_full) heap.until_failure = kNever;
-    return nullptr;
+  if (!is_in_driver()) {
+    if (heap.until_failure == 0) {
+      heap.has_failed = true;
+      if (!heap.stays_full) heap.until_failure = kNever;
+      return nullptr;
+    }
+    if (heap.until_failure > 0) --heap.until_failure;
+    ++heap.blocks;
   }
-  if (heap.until_failure > 0) --heap.until_failure;
-  ++heap.blocks;
   void* memory = nullptr;
   return posix_memalign(&memory, alignment, bytes) == 0 ? memory : nullptr;
 }
@@ -33,7 +38,7 @@ void* allocate(size_t bytes, size_t alignment) noexcept {
 void* or_throw(void* memory) { return memory != nullptr ? memory : throw std::bad_alloc(); }
 
 void release(void* memory) {
-  if (memory != nullptr) --heap.blocks;
+  if (memory != nullptr && !is_in_driver()) --heap.blocks;
   std::free(memory);
 }
 
@@ -56,14 +61,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-template <class T>
-T checked(Result<T> result) {
-  if (!result) fail("{}", result.message());
-  return *std::move(result);
+Status refit_with(const Engine& engine, std::span<const TensorView> weights) {
+  Result<Refitter> refitter = Refitter::create(engine);
+  if (!refitter) return Status::failure(refitter.message());
+  const Status status = refitter->set(weights);
+  return status ? refitter->commit() : status;
 }
 
 // For n = 0, 1, 2 and so on: makes a subject, and calls `act` on it while its allocation number n fails. That must be
-// reported, or do no harm. `check` then gets the subject and the result. In the end all memory must have been freed.
+// reported, or do no harm. `check` then gets the subject and the result. In the end all memory must have been freed,
+// and all of the driver's objects.
 template <class Make, class Act, class Check>
 void fail_each_allocation(Make make, Act act, Check check) {
   const auto trial = [&](int64_t allocation, bool stays_full) {
@@ -78,10 +85,11 @@ void fail_each_allocation(Make make, Act act, Check check) {
     return heap.has_failed;
   };
   trial(kNever, false);  // Tables that are made once, and kept, are no leak.
-  const int64_t blocks = heap.blocks;
+  const int64_t blocks = heap.blocks, objects = driver_objects();
   int64_t allocation = 0;
   for (; trial(allocation, false) && trial(allocation, true); ++allocation) {
     if (heap.blocks != blocks || ::testing::Test::HasFailure()) FAIL() << "leak or error at allocation " << allocation;
+    ASSERT_EQ(driver_objects(), objects) << "allocation " << allocation;
   }
   EXPECT_GT(allocation, 0);
 }
@@ -98,7 +106,7 @@ class AllocationFailure : public ::testing::Test {
     return output_of(context);
   }
 
-  const fs::path model_ = fs::path(TRIVET_STORED_ENGINES) / "1" / "pools.onnx";
+  const fs::path model_ = stored("pools.onnx");
   const std::vector<float> image_ = std::vector<float>(100, 2);
   const std::vector<TensorView> inputs_ = {{"x", DType::Float32, {1, 4, 5, 5}, image_.data()}};
   const Device cpu_ = checked(Device::open({.name = "cpu", .cpu_threads = 1}));
@@ -143,15 +151,14 @@ TEST_F(AllocationFailure, InASaveLeavesTheOldFileAndNoOther) {
 TEST_F(AllocationFailure, InALoad) {
   const ScratchFolder folder;
   ASSERT_TRUE(engine_.save(folder / "engine"));
-  const auto open_files = [] { return std::distance(fs::directory_iterator("/proc/self/fd"), {}); };
-  const auto before = open_files();
+  const auto before = open_descriptors();
   fail_each_allocation([&] { return folder / "engine"; },
                        [&](const fs::path& file) { return Engine::load(file, cpu_); },
                        [&](const fs::path&, const Result<Engine>& engine) {
                          if (!engine) return;
                          EXPECT_EQ(output_of(*engine), expected_);
                        });
-  EXPECT_EQ(open_files(), before);
+  EXPECT_EQ(open_descriptors(), before);
 }
 
 TEST_F(AllocationFailure, InRefittingAStrippedEngineLeavesItStripped) {
@@ -167,17 +174,28 @@ TEST_F(AllocationFailure, InRefittingAStrippedEngineLeavesItStripped) {
 TEST_F(AllocationFailure, InARefitLeavesTheOldWeights) {
   const std::vector<float> zeros(24);
   const std::vector<TensorView> weights = {{"w", DType::Float32, {6, 4, 1, 1}, zeros.data()}};
-  const auto refit = [&](const Engine& engine) {
-    Result<Refitter> refitter = Refitter::create(engine);
-    if (!refitter) return Status::failure(refitter.message());
-    const Status status = refitter->set(weights);
-    return status ? refitter->commit() : status;
-  };
+  const auto refit = [&](const Engine& engine) { return refit_with(engine, weights); };
   ASSERT_NE(expected_, Values(expected_.size()));
   fail_each_allocation([&] { return loaded(saved_); }, refit,
                        [&](const Engine& engine, const Status& status) {
                          EXPECT_EQ(output_of(engine), status ? Values(expected_.size()) : expected_);
                        });
+}
+
+TEST_F(AllocationFailure, InARefitThatWarnsOfItsScalesLeavesTheOldWeights) {
+  int warnings = 0;
+  const Device device = checked(Device::open({.name = "cpu", .cpu_threads = 1, .logger = [&](Severity severity, auto) {
+                                                warnings += severity == Severity::Warning;
+                                              }}));
+  const std::vector<std::byte> saved = checked(checked(build(network_, cpu_, calibrated_on(inputs_))).serialize());
+  const std::vector<TensorView> weights = {{"w", DType::Float32, {6, 4, 1, 1}, image_.data()}};
+  Engine engine = checked(Engine::deserialize(saved, device));
+  fail_each_allocation([&] { return &engine; }, [&](Engine*) { return refit_with(engine, weights); },
+                       [&](Engine*, const Status& status) {
+                         EXPECT_EQ(checked(engine.serialize()) != saved, static_cast<bool>(status));
+                         if (status) engine = checked(Engine::deserialize(saved, device));
+                       });
+  EXPECT_GT(warnings, 0);
 }
 
 TEST_F(AllocationFailure, InMakingAContext) {
@@ -194,6 +212,123 @@ TEST_F(AllocationFailure, InARunLeavesAContextThatWorks) {
                          EXPECT_TRUE(!outputs || (*outputs)[0].data == expected_);
                          EXPECT_EQ(output_of(context), expected_);
                        });
+}
+
+// The fake runs no kernel, so an engine is judged by what it puts in the GPU's memory, and by the fake's own checks.
+class GpuAllocationFailure : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    is_in_driver = of_fake_driver<bool()>("fake_is_in_call");
+    driver_objects = of_fake_driver<int64_t()>("fake_live_objects");
+    gpu_ = open_fake_gpu();
+  }
+
+  void TearDown() override {
+    gpu_ = {};
+    EXPECT_STREQ(of_fake_driver<const char*()>("fake_faults")(), "");
+    EXPECT_EQ(driver_objects(), 0);
+  }
+
+  Engine loaded(const char* name = "pools.cuda.engine") const { return checked(Engine::load(stored(name), gpu_)); }
+
+  // Of the GPU's memory while it holds only this engine.
+  uint64_t hash_with(const Engine& /*engine*/) const { return memory_hash_(); }
+
+  void expect_to_run(const Engine& engine) const { checked(checked(engine.create_context()).run(image_inputs_)); }
+
+  // The first run launches kernels, the second records a graph, and the third launches that.
+  static void fail_each_in_three_runs(const Engine& engine, std::span<const TensorView> inputs) {
+    const std::vector<Tensor> expected = checked(checked(engine.create_context()).run(inputs));
+    for (int earlier = 0; earlier < 3; ++earlier) {
+      SCOPED_TRACE(formatted("after {} runs", earlier));
+      fail_each_allocation(
+          [&] {
+            Context context = checked(engine.create_context());
+            for (int run = 0; run < earlier; ++run) checked(context.run(inputs));
+            return context;
+          },
+          [&](Context& context) { return context.run(inputs); },
+          [&](Context& context, const Result<std::vector<Tensor>>&) {
+            EXPECT_TRUE(std::ranges::equal(checked(context.run(inputs)), expected, {}, &Tensor::shape, &Tensor::shape));
+          });
+    }
+  }
+
+  uint64_t (*const memory_hash_)() = of_fake_driver<uint64_t()>("fake_memory_hash");
+  const std::vector<float> values_ = std::vector<float>(100, 2);
+  const std::vector<TensorView> image_inputs_ = {{"x", DType::Float32, {1, 4, 5, 5}, values_.data()}};
+  Device gpu_;
+};
+
+TEST_F(GpuAllocationFailure, InOpeningTheDevice) {
+  fail_each_allocation(
+      [] { return DeviceOptions{.name = "cuda", .cpu_threads = 1}; }, Device::open,
+      [](const DeviceOptions&, const Result<Device>& device) { EXPECT_TRUE(!device || device->create_stream()); });
+}
+
+TEST_F(GpuAllocationFailure, InALoad) {
+  const uint64_t expected = hash_with(loaded());
+  fail_each_allocation([] { return stored("pools.cuda.engine"); },
+                       [&](const fs::path& file) { return Engine::load(file, gpu_); },
+                       [&](const fs::path&, const Result<Engine>& engine) {
+                         if (!engine) return;
+                         EXPECT_EQ(hash_with(*engine), expected);
+                         expect_to_run(*engine);
+                       });
+}
+
+// A refit for a GPU makes thousands of allocations, so here and below one engine serves until a refit succeeds.
+TEST_F(GpuAllocationFailure, InRefittingAStrippedEngineLeavesItStripped) {
+  const fs::path model = stored("pools.onnx");
+  const uint64_t expected = hash_with(loaded());
+  const std::vector<std::byte> stripped = checked(loaded().serialize({.strip_weights = true}));
+  Engine engine = checked(Engine::deserialize(stripped, gpu_));
+  fail_each_allocation([&] { return &engine; }, [&](Engine*) { return engine.refit(model); },
+                       [&](Engine*, const Status& status) {
+                         ASSERT_EQ(engine.has_weights(), static_cast<bool>(status));
+                         if (!status) return;
+                         EXPECT_EQ(hash_with(engine), expected);
+                         expect_to_run(engine);
+                         engine = checked(Engine::deserialize(stripped, gpu_));
+                       });
+}
+
+TEST_F(GpuAllocationFailure, InARefitLeavesTheOldWeights) {
+  const std::vector<TensorView> weights = {{"w", DType::Float32, {6, 4, 1, 1}, values_.data()}};
+  Engine engine = loaded();
+  const uint64_t before = hash_with(engine);
+  ASSERT_TRUE(refit_with(engine, weights));
+  const uint64_t after = hash_with(engine);
+  ASSERT_NE(before, after);
+  engine = loaded();
+  fail_each_allocation([&] { return &engine; }, [&](Engine*) { return refit_with(engine, weights); },
+                       [&](Engine*, const Status& status) {
+                         ASSERT_TRUE(engine.has_weights());
+                         EXPECT_EQ(hash_with(engine), status ? after : before);
+                         if (!status) return;
+                         expect_to_run(engine);
+                         engine = loaded();
+                       });
+}
+
+TEST_F(GpuAllocationFailure, InMakingAContext) {
+  fail_each_allocation([&] { return loaded(); }, [](const Engine& engine) { return engine.create_context(); },
+                       [&](const Engine& engine, Result<Context>& context) {
+                         EXPECT_TRUE(!context || context->run(image_inputs_));
+                         expect_to_run(engine);
+                       });
+}
+
+TEST_F(GpuAllocationFailure, InARunLeavesAContextThatWorks) { fail_each_in_three_runs(loaded(), image_inputs_); }
+
+TEST_F(GpuAllocationFailure, InARunWithBranchesAndLoops) {
+  of_fake_driver<void(const char*, int64_t)>("fake_set")("kernel_result", 1);  // So the checks of indices pass.
+  const int64_t size = 2, at[] = {2, 0};
+  const std::vector<TensorView> inputs = {{"x", DType::Float32, {3}, values_.data()},
+                                          {"size", DType::Int64, {1}, &size},
+                                          {"at", DType::Int64, {2}, at},
+                                          {"boxes", DType::Float32, {1, 3, 4}, values_.data()}};
+  fail_each_in_three_runs(loaded("control.cuda.engine"), inputs);
 }
 
 }  // namespace

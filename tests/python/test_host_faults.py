@@ -1,18 +1,22 @@
 """Full disks, kills, builds that share their caches, and Ctrl-C."""
 
+import itertools
+import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import trivet
 from bench.large_graphs import large_graph
-from command_helpers import dense
+from command_helpers import QUICK, dense
 from onnx_helpers import parse
 
 KILLED_WHILE_SAVING = """
@@ -39,10 +43,71 @@ def has_unnamed_files(folder):
     return True
 
 
-@pytest.mark.parametrize("flag", ["saveEngine", "exportOutput", "exportTimes", "exportProfile", "exportLayerInfo"])
+@pytest.mark.parametrize(
+    "flag", ["saveEngine", "exportOutput", "exportTimes", "exportProfile", "exportLayerInfo", "report"]
+)
 def test_a_full_disk_is_an_error(command, flag):
     message = command.fails("--onnx=m.onnx", f"--{flag}=/dev/full")
     assert "/dev/full" in message and "No space left on device" in message
+
+
+@pytest.fixture
+def failing_disk():
+    path = Path(__file__).resolve().parents[2] / "build/tests/libfailing_disk.so"
+    if not path.is_file():
+        pytest.skip(f"{path} has not been built; build the target failing_disk")
+    return path
+
+
+def fail_each_write(command, library, arguments, names):
+    """The files of those names are there before. Each must stay as it was, or be whole, and no other may appear."""
+    old = b"old"
+
+    def run(turn):
+        for name in names:
+            command.write(name, old)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("LD_PRELOAD", str(library))
+            patch.setenv("FAILING_DISK", f"{turn} 0 1")
+            result = command.run(*arguments, "--device=cpu", *QUICK)
+        return result, {file.name: file.read_bytes() for file in command.folder.iterdir()}
+
+    result, expected = run(0)
+    assert result.returncode == 0, result.stderr
+    assert old not in expected.values()
+    blamed = set()
+    for turn in itertools.count(1):
+        result, files = run(turn)
+        assert files.keys() == expected.keys()
+        kept = {name for name in names if files[name] == old}
+        if result.returncode == 0:
+            assert not kept
+        else:
+            error = re.search(r"(\S+): cannot .*: No space left on device", result.stderr)
+            assert result.returncode == 1 and error and error[1] in kept, result.stderr
+            blamed.add(error[1])
+        for name in set(names) - kept:
+            if name.endswith(".json"):  # Some hold times, which vary.
+                assert json.loads(files[name])
+            else:
+                assert files[name] == expected[name]
+        if "failed call" not in result.stderr:
+            break
+    assert blamed == set(names)
+
+
+def test_any_write_of_the_commands_exports_may_fail(command, failing_disk):
+    files = {f"export{what}": f"{what}.json" for what in ("Output", "Times", "Profile", "LayerInfo")}
+    files["saveEngine"] = "e"
+    flags = [f"--{flag}={name}" for flag, name in files.items()]
+    arguments = ["--onnx=m.onnx", "--separateProfileRun", "--dumpRawBindingsToFile", *flags]
+    raw = ["x.input.2.4.fp32.raw", "y.output.2.3.fp32.raw"]
+    fail_each_write(command, failing_disk, arguments, [*files.values(), *raw])
+
+
+def test_any_write_of_the_commands_refit_may_fail(command, failing_disk):
+    command.passes("--onnx=m.onnx", "--stripWeights", "--skipInference", "--saveEngine=stripped")
+    fail_each_write(command, failing_disk, ["refit", "stripped", "--onnx=m.onnx", "--saveEngine=e"], ["e"])
 
 
 def test_a_kill_while_saving_leaves_the_old_engine_and_nothing_else(command):

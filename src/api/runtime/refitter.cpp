@@ -5,7 +5,6 @@
 #include "api/runtime/internals.h"
 #include "base/aligned.h"
 #include "base/file.h"
-#include "base/log.h"
 #include "formats/onnx_tensor.h"
 #include "runtime/refit.h"
 
@@ -64,11 +63,12 @@ void set_and_copy(runtime::Refitter& refitter, const Bytes& bytes, const std::st
   refitter.own_values_since(earlier);
 }
 
+// It formats nothing, since running out of memory must not fail a refit that has been made.
 void warn_of_kept_scales(const runtime::Engine& engine, const Logger& logger) {
-  if (engine.plan().scales != plan::Scales::Calibrated) return;
-  log(logger, Severity::Warning,
-      "The refit has recomputed the weights' scales, but keeps the calibrated scales of the activations. If these "
-      "weights are far from those that were calibrated, calibrate and build again.");
+  if (!logger || engine.plan().scales != plan::Scales::Calibrated) return;
+  logger(Severity::Warning,
+         "The refit has recomputed the weights' scales, but keeps the calibrated scales of the activations. If these "
+         "weights are far from those that were calibrated, calibrate and build again.");
 }
 
 }  // namespace

@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <cstring>
+#include <mutex>
 #include <thread>
+#include <utility>
 
 #include "base/cache_folder.h"
 #include "base/error.h"
@@ -33,15 +35,39 @@ Bytes read_cached(const fs::path& file) {
   }
 }
 
+// Any thread may fail to write, but only the caller's may log. A process tells of each folder once, not for each
+// kernel.
+class WriteFailures {
+ public:
+  void add(const fs::path& folder, const char* reason) {
+    const std::lock_guard lock(mutex_);
+    reasons_.try_emplace(folder, reason);
+  }
+
+  std::string take(const fs::path& folder) {
+    const std::lock_guard lock(mutex_);
+    const auto found = reasons_.find(folder);
+    return found != reasons_.end() ? std::exchange(found->second, {}) : "";
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<fs::path, std::string> reasons_;  // Empty once told
+};
+
+// Never destroyed, since a build may go on while the process exits.
+WriteFailures& write_failures() {
+  static auto* const failures = new WriteFailures;
+  return *failures;
+}
+
 void write_cached(const fs::path& file, const Bytes& cubin) {
-  std::error_code ignored;
-  fs::create_directories(file.parent_path(), ignored);
   const uint64_t sum = checksum(cubin.span());
   const std::span<const std::byte> pieces[] = {cubin.span(), std::as_bytes(std::span(&sum, 1))};
   try {
-    write_file(file, pieces);
-  } catch (const Error&) {
-    return;
+    write_cache_file(file, pieces);
+  } catch (const Error& error) {
+    write_failures().add(file.parent_path(), error.what());
   }
 }
 
@@ -115,6 +141,11 @@ void KernelLibrary::link(plan::Plan& plan, const Progress& progress) {
   if (progress && !missing.empty()) progress("Compiling kernels", missing.size(), missing.size());
   for (const Kernel* kernel : missing) {
     if (!kernel->code.warnings.empty()) log(logger_, Severity::Verbose, "NVRTC: {}", kernel->code.warnings);
+  }
+  if (const std::string reason = write_failures().take(cache_folder_); !reason.empty()) {
+    log(logger_, Severity::Warning,
+        "Kernels cannot be cached, so each build will compile them again ({}). Set TRIVET_CACHE_DIR to a folder.",
+        reason);
   }
 
   plan.target.cuda_version = used.empty() ? 0 : nvrtc_.version();
