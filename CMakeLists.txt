@@ -21,10 +21,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/precompiled.cmake)
 
 # What the library's own code, its faces and its unit tests are compiled with.
 add_library(trivet_internal INTERFACE)

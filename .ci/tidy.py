@@ -18,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 MOST_SOURCES = 12
+PRECOMPILED = re.compile(r'-Winvalid-pch -include (".*?"|\S+)')
 PRIVATE_PART = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DECLARED_NAME = re.compile(r"^(?:(?:class|struct|enum class) (\w+)|\w[^=(\n]*?(\w+)(?:\(| =|\[|\{))", re.MULTILINE)
 
@@ -43,7 +44,7 @@ def make_batches(build: Path) -> list[Batch]:
     for source, command in sorted(commands.items()):
         if not source.is_relative_to(ROOT) or source.is_relative_to(build) or source.is_relative_to(ROOT / ".venv"):
             continue
-        words = shlex.split(command)
+        words = shlex.split(PRECOMPILED.sub("", command))
         flags, names = words[1 : words.index("-o")], private_names(source)
         for batch in batches:
             is_alike = (batch.flags, batch.folder) == (flags, source.parent)

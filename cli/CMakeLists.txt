@@ -10,6 +10,7 @@ target_link_libraries(trivet_command PRIVATE trivet_command_objects trivet trive
 set_target_properties(trivet_command PROPERTIES OUTPUT_NAME trivet RUNTIME_OUTPUT_DIRECTORY ${home}/bin
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/../lib)
 include(views/views.cmake)
+trivet_precompile_headers(trivet_command_objects)
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 file(CREATE_LINK ../python/trivet/bin/trivet ${PROJECT_BINARY_DIR}/bin/trivet SYMBOLIC)

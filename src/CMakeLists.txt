@@ -55,3 +55,8 @@ endif()
 
 include(cpu/runtime/instruction_sets.cmake OPTIONAL)
 include(cuda/kernels/embed.cmake OPTIONAL)
+
+# It defines a macro before it includes fmt.
+set_source_files_properties(base/text.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+trivet_precompile_headers(trivet_runtime_objects)
+trivet_precompile_headers(trivet_builder_objects)

@@ -56,3 +56,4 @@ find_path(CUDA_HEADER_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/lo
 if(CUDA_HEADER_DIR)
   set_source_files_properties(unit/cuda_driver_test.cpp PROPERTIES COMPILE_OPTIONS "-idirafter;${CUDA_HEADER_DIR}")
 endif()
+trivet_precompile_headers(unit_tests <gmock/gmock.h>)

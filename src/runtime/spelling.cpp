@@ -137,7 +137,7 @@ std::string dot_line(const std::string& text) {
 // Graphviz refuses a string of over 16 KiB.
 std::string shortened(const std::string& name) {
   constexpr size_t kMostBytes = 100;
-  return name.size() <= kMostBytes ? name : name.substr(0, kMostBytes) + "...";
+  return name.size() <= kMostBytes ? name : formatted("{}...", name.substr(0, kMostBytes));
 }
 
 std::string dot_node(Link::End node, std::vector<std::string> names, const std::string& details) {
