@@ -7,6 +7,9 @@
 
 #include <csignal>
 
+#include "base/cache_folder.h"
+#include "base/interrupt.h"
+#include "trivet/interrupt.h"
 #include "unit/engine_support.h"
 
 namespace trivet::testing {
@@ -99,6 +102,13 @@ TEST(File, AWriteThatFailsHalfWayLeavesOnlyTheOldFile) {
   EXPECT_THAT(message, HasSubstr("cannot write"));
   EXPECT_EQ(read_text(folder / "f"), "old");
   EXPECT_EQ(folder.entries(), 1);
+}
+
+TEST(File, TheWaitForACachesLockCanBeInterrupted) {
+  const ScratchFolder folder;
+  const CacheLock held(folder / "engine");
+  const InterruptCheck check([] { return true; });
+  EXPECT_THROW(CacheLock(folder / "engine"), Interrupted);
 }
 
 }  // namespace
