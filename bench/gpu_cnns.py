@@ -15,7 +15,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -49,10 +48,8 @@ def trivet_task(case: Case, folder: Path) -> Iterator[float | None]:
     image = images(*case)
     expected = module.cuda()(image.cuda())
     torch.cuda.empty_cache()
-    options: dict[str, Any] = {"shapes": {"image": tuple(image.shape)}, "device": "cuda", "precision": "fp16"}
-    trivet.compile(file, **options)  # Fills the cache of kernels. Its tuning, on a shared GPU, is of no use.
     yield None
-    model = trivet.compile(file, **options)
+    model = trivet.compile(file, shapes={"image": tuple(image.shape)}, device="cuda", precision="fp16")
     model.save(engine_file(folder, case))
     yield checked_time(model, {"image": image}, [expected], TOLERANCE)
 

@@ -5,6 +5,8 @@ Inputs are on the device. An engine is timed only if its output is near ONNX Run
 
 import argparse
 import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 import trivet
-from bench.gpu_precisions import SAMPLES, TOLERANCES, sample_images, time_engine
+from bench.gpu_precisions import SAMPLES, TOLERANCES, options_for, sample_images, time_engine
 from bench.models import seeded_resnet50
 from bench.reference import onnxruntime_session
 from examples.resnet import INPUT
@@ -69,11 +71,12 @@ def main() -> int:
 
     largest = float(np.abs(images).max())
     levels = np.rint(images * (127 / largest)).astype(np.int8)
-    options: dict[str, Any] = {"precision": ["int8", "fp16"], "input_formats": {INPUT: "int8"}}
-    options |= {"tensor_ranges": {INPUT: largest}, "calibration": [images], "calibration_method": "minmax"}
-    for batch in arguments.batches:
-        time = milliseconds(model, levels, answers, batch, **options)
-        print(f"INT8 from INT8, batch {batch}: {time:.3f} ms, {1000 * batch / time:,.0f} images/s", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        options = options_for("int8", images, Path(folder))
+        options |= {"input_formats": {INPUT: "int8"}, "tensor_ranges": {INPUT: largest}}
+        for batch in arguments.batches:
+            time = milliseconds(model, levels, answers, batch, **options)
+            print(f"INT8 from INT8, batch {batch}: {time:.3f} ms, {1000 * batch / time:,.0f} images/s", flush=True)
     return 0
 
 
