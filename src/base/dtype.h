@@ -10,6 +10,10 @@
 
 namespace trivet {
 
+inline bool is_short_float(DType type) { return type == DType::Float16 || type == DType::BFloat16; }
+// Those that tuned kernels and their epilogues take.
+inline bool is_plain_float(DType type) { return type == DType::Float32 || is_short_float(type); }
+
 inline bool is_float(DType type) {
   return type == DType::Float32 || type == DType::Float16 || type == DType::Float64 ||
          (type >= DType::BFloat16 && type <= DType::Float8E5M2FNUZ) || type == DType::Float4E2M1 ||

@@ -25,13 +25,19 @@ constexpr double kMostBytes = 2e9;
 
 using OpenSteps = std::span<const lower::OpenStep>;
 
+// The last step's joint that does just these steps.
+const lower::Joint& joint_of(OpenSteps steps) {
+  const lower::Choice& choice = steps.back().choice;
+  return std::ssize(steps) == choice.with_previous.earlier_steps() + 1 ? choice.with_previous : choice.extended;
+}
+
 // A joint's steps at one choice of the symbols.
 struct Group {
   OpenSteps steps;
   const Symbols& symbols;
   std::string key;
 
-  const lower::Joint& joint() const { return steps.back().choice.with_previous; }
+  const lower::Joint& joint() const { return joint_of(steps); }
 };
 
 class Joiner {
@@ -61,11 +67,11 @@ class Joiner {
     std::vector<std::vector<Group>> by_step;
     std::vector<Group> untimed;
     for (size_t last = 1; last < open_steps.size(); ++last) {
-      const OpenSteps steps = joinable(open_steps.first(last + 1));
+      const OpenSteps steps = joinable(open_steps.first(last + 1), extending);
       if (steps.empty()) continue;
       if (spares_second(steps) != extending || !are_free(steps)) continue;
       // A kernel that spares the same result and no other, and does the next step too, takes this one's place.
-      const OpenSteps longer = joinable(open_steps.first(std::min(last + 2, open_steps.size())));
+      const OpenSteps longer = joinable(open_steps.first(std::min(last + 2, open_steps.size())), extending);
       if (longer.size() > steps.size() && spares(longer, longer.front()) && !spares_second(longer)) continue;
       for (const Group& group : by_step.emplace_back(groups_of(steps))) {
         if (!winners_.contains(group.key) && !choose_without_timing(group)) untimed.push_back(group);
@@ -84,7 +90,7 @@ class Joiner {
 
   // Whether the joint's kernels never store the result of this one of its steps.
   static bool spares(OpenSteps steps, const lower::OpenStep& open) {
-    const lower::Joint& joint = steps.back().choice.with_previous;
+    const lower::Joint& joint = joint_of(steps);
     if (&open == &steps.back()) return false;
     return &open == &steps.front() ? !joint.stores_between : !joint.stores_second;
   }
@@ -92,13 +98,15 @@ class Joiner {
   static bool spares_second(OpenSteps steps) { return steps.size() == 3 && spares(steps, steps[1]); }
 
   // The steps of the last one's joint, or none.
-  OpenSteps joinable(OpenSteps steps) const {
-    const size_t count = steps.back().choice.with_previous.earlier_steps() + 1;
+  OpenSteps joinable(OpenSteps steps, bool extending) const {
+    const lower::Choice& choice = steps.back().choice;
+    const bool extends = extending && !choice.extended.candidates.empty();
+    const size_t count = (extends ? choice.extended : choice.with_previous).earlier_steps() + 1;
     return count <= steps.size() && can_join(steps.last(count)) ? steps.last(count) : OpenSteps();
   }
 
   bool can_join(OpenSteps steps) const {
-    const lower::Joint& joint = steps.back().choice.with_previous;
+    const lower::Joint& joint = joint_of(steps);
     const auto is_border = [&](const lower::OpenStep& open) { return borders_.contains(static_cast<int>(open.step)); };
     if (joint.candidates.empty() || steps.front().step + joint.earlier_steps() != steps.back().step ||
         std::ranges::any_of(steps.subspan(1), is_border)) {
@@ -115,7 +123,7 @@ class Joiner {
   }
 
   std::vector<Group> groups_of(OpenSteps steps) const {
-    const std::string code = version_of(steps.back().choice.with_previous.candidates, t_.backend);
+    const std::string code = version_of(joint_of(steps).candidates, t_.backend);
     std::vector<Group> groups;
     for (const Point* point : t_.points.of_step(steps.front())) {
       const Symbols& symbols = point->symbols;

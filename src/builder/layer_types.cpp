@@ -165,7 +165,7 @@ void LayerTypes::round_outputs(graph::Graph& graph) {
       if (is_named) refuse(formatted("it is {}, and only floats of 16 or 32 bits change their type", name_of(own)));
     } else if (request.type == DType::Int8 && !options_.tensor_ranges.contains(request.tensor)) {
       refuse("it has no range; give it one, or calibrate");
-    } else if (request.type == DType::Int8 || request.type == DType::Float16 || request.type == DType::BFloat16) {
+    } else if (request.type == DType::Int8 || is_short_float(request.type)) {
       roundings.try_emplace(tensor->second, request);
     } else if (request.type != DType::Float32) {
       refuse("a float may become float32, float16, bfloat16 or int8");

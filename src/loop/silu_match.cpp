@@ -1,5 +1,7 @@
 #include "loop/silu_match.h"
 
+#include "base/dtype.h"
+
 namespace trivet::loop {
 namespace {
 
@@ -8,7 +10,7 @@ bool is_sigmoid_of(const Program& program, ValueId id, ValueId x) {
     return program.nodes[each].op == Op::Constant && program.nodes[each].real == 1;
   };
   const Node& outer = program.nodes[id];
-  const bool is_rounded = outer.op == Op::Cast && (outer.type == DType::Float16 || outer.type == DType::BFloat16);
+  const bool is_rounded = outer.op == Op::Cast && is_short_float(outer.type);
   const Node& quotient = is_rounded ? program.nodes[outer.args[0]] : outer;
   if (quotient.op != Op::Div || !is_one(quotient.args[0])) return false;
   const Node& sum = program.nodes[quotient.args[1]];

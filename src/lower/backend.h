@@ -51,6 +51,8 @@ struct Choice {
   // What the estimates rest on, as name=value pairs for the log. It may be null.
   std::function<std::string(std::span<const int64_t> symbols)> describe;
   Joint with_previous;
+  // Where that is for two steps: kernels that do the one before those too, and store only the last result.
+  Joint extended;
 };
 
 struct SourceFile {

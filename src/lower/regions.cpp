@@ -16,11 +16,9 @@ using graph::Value;
 
 constexpr size_t kMostEpilogueNodes = 24;
 
-bool is_kernel_float(DType type) { return type == DType::Float32 || type == DType::Float16 || type == DType::BFloat16; }
-
 bool fits_epilogue(Value node) {
   const auto is_plain = [](Value value) {
-    return is_kernel_float(value->type) || is_narrow_operand(value->type) || !is_float(value->type);
+    return is_plain_float(value->type) || is_narrow_operand(value->type) || !is_float(value->type);
   };
   const auto* map = node->as<graph::Map>();
   return map != nullptr && map->function != loop::Op::Reinterpret && is_plain(node) &&
@@ -30,13 +28,13 @@ bool fits_epilogue(Value node) {
 bool widens_input(Value node) {
   const auto* map = node->as<graph::Map>();
   return map != nullptr && map->function == loop::Op::Cast && node->type == DType::Float32 &&
-         node->inputs[0]->is<graph::Input>() && is_kernel_float(node->inputs[0]->type);
+         node->inputs[0]->is<graph::Input>() && is_plain_float(node->inputs[0]->type);
 }
 
 // Whether a kernel should store this node of its epilogue.
 bool can_end_epilogue(Value node, Value anchor) {
   if (is_widened_level(node)) return false;
-  return is_kernel_float(node->type) || node->type == anchor->type ||
+  return is_plain_float(node->type) || node->type == anchor->type ||
          std::get<graph::Map>(node->op).function == loop::Op::Saturate;
 }
 
@@ -80,7 +78,7 @@ std::vector<Product::Term> terms_of(Value anchor) {
 std::optional<Product> as_product(Value anchor) {
   if (!anchor->is<graph::Conv, graph::MatMul>() || anchor->constant || anchor->rank() > 4) return std::nullopt;
   const DType image = anchor->inputs[0]->type;
-  if (!is_narrow_operand(image) && (!is_kernel_float(image) || image != anchor->type)) return std::nullopt;
+  if (!is_narrow_operand(image) && (!is_plain_float(image) || image != anchor->type)) return std::nullopt;
   const auto* conv = anchor->as<graph::Conv>();
   Product product{.anchor = anchor,
                   .terms = terms_of(anchor),

@@ -21,8 +21,8 @@ constexpr int kMostRank = 8;
 bool is_float_product(Value node) {
   if (!node->is<graph::MatMul>() || node->constant || node->rank() > kMostRank) return false;
   const DType type = node->type;
-  return (type == DType::Float32 || type == DType::Float16 || type == DType::BFloat16) &&
-         node->inputs[0]->type == type && node->inputs[1]->type == type && element_count(node->shape) != 0;
+  return is_plain_float(type) && node->inputs[0]->type == type && node->inputs[1]->type == type &&
+         element_count(node->shape) != 0;
 }
 
 // A product slices an operand just to give its depth the name of the other's, once it has required them to be equal.

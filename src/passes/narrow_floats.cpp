@@ -21,9 +21,7 @@ namespace {
 using graph::Value;
 using loop::Op;
 
-bool is_short(DType type) { return type == DType::Float16 || type == DType::BFloat16; }
 bool is_short(Precision precision) { return precision == Precision::FP16 || precision == Precision::BF16; }
-bool is_plain_float(DType type) { return type == DType::Float32 || is_short(type); }
 
 DType type_of(Precision precision) {
   return precision == Precision::FP16   ? DType::Float16
@@ -49,7 +47,7 @@ bool is_float_product(Value node) {
 bool is_control(Value node) { return node->is<graph::ReadSizes, graph::If, graph::Loop, graph::Result>(); }
 
 bool is_widening(Value value) {
-  return is_function(value, Op::Cast) && value->type == DType::Float32 && is_short(value->inputs[0]->type);
+  return is_function(value, Op::Cast) && value->type == DType::Float32 && is_short_float(value->inputs[0]->type);
 }
 
 // A product that was cast up keeps that one reader, or it would be stored, and so rounded, for all.
@@ -65,7 +63,7 @@ Value joined_before_widening(Value concat) {
     if (is_widening(part) && !is_float_product(part->inputs[0])) part = part->inputs[0];
   }
   const auto is_like_first = [&](Value part) { return part->type == parts[0]->type; };
-  const bool loses_nothing = is_short(parts[0]->type) && std::ranges::all_of(parts, is_like_first);
+  const bool loses_nothing = is_short_float(parts[0]->type) && std::ranges::all_of(parts, is_like_first);
   return loses_nothing ? cast(rebuild(concat, std::move(parts)), DType::Float32) : concat;
 }
 
@@ -118,7 +116,7 @@ class Narrower {
   DType asked_type(Value product) const {
     const std::optional<Precision> asked = layer_precision(product, precisions_);
     if (asked && *asked < Precision::INT8) return type_of(*asked);
-    if (is_short(product->type)) return product->type;
+    if (is_short_float(product->type)) return product->type;
     return type_of(usual_float(precisions_));
   }
 
@@ -164,7 +162,7 @@ class Narrower {
   }
 
   bool rounds_output_to_half(Value node) const {
-    return is_function(node, Op::Cast) && node->type == DType::Float16 && has_output_type(node, is_short);
+    return is_function(node, Op::Cast) && node->type == DType::Float16 && has_output_type(node, is_short_float);
   }
 
   bool is_wide_by_request(Value node) const {
@@ -264,16 +262,16 @@ class Narrower {
         return converted(node->inputs[0], node->type);
       }
       // The builder rounds a layer's output by casting it there and back.
-      const bool comes_back = is_widening(original) && is_widening(node) && has_output_type(original, is_short);
+      const bool comes_back = is_widening(original) && is_widening(node) && has_output_type(original, is_short_float);
       return comes_back && !is_too_narrow(original, node->inputs[0]->type) ? node->inputs[0] : node;
     }
     if (node->is<graph::Concat>() && node->type == DType::Float32) return joined_before_widening(node);
     // Else one such part would make a whole Concat wide.
-    if (const Value image = averaged_image(node); image != nullptr && is_short(image->type)) {
+    if (const Value image = averaged_image(node); image != nullptr && is_short_float(image->type)) {
       return is_too_narrow(original, image->type) ? node : cast(node, image->type);
     }
     // Moving a value about loses nothing.
-    if (!is_short(node->type) || !node->is<graph::Map, graph::Softmax, graph::Concat, graph::Pad>()) return node;
+    if (!is_short_float(node->type) || !node->is<graph::Map, graph::Softmax, graph::Concat, graph::Pad>()) return node;
     const bool stays =
         !is_too_narrow(original, node->type) && (node->type != DType::Float16 || constants_fit(original));
     return stays ? node : with_inputs_as(node, DType::Float32, [](Value) { return true; });

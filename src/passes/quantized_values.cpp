@@ -93,7 +93,7 @@ std::optional<Centered> match_centered(Value value) {
 }
 
 std::optional<Dequantized> match_dequantized(Value value) {
-  const bool narrowed = value->type == DType::Float16 || value->type == DType::BFloat16;
+  const bool narrowed = is_short_float(value->type);
   if (narrowed && is_function(value, Op::Cast)) value = value->inputs[0];
   if (!is_function(value, Op::Mul) || value->type != DType::Float32) return std::nullopt;
   const std::optional<Centered> steps = match_centered(value->inputs[0]);

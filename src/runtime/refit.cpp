@@ -37,7 +37,7 @@ void check_same_network(const plan::Plan& plan, const formats::OnnxModel& model)
 
 // Whether every value of the one is a value of the other.
 bool widens_to(DType from, DType to) {
-  const bool has_half_or_more = from == DType::Float16 || from == DType::BFloat16 || from == DType::Float32;
+  const bool has_half_or_more = is_plain_float(from);
   return has_half_or_more && (to == DType::Float32 || to == DType::Float64) && size_of(from) < size_of(to);
 }
 

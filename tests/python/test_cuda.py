@@ -30,7 +30,8 @@ def batches(least, optimum, most):
 def test_every_tactic_is_right_in_a_network(small_resnet, precision, monkeypatch):
     monkeypatch.setenv("TRIVET_CHECK_TACTICS", "all")
     engine = compile_for_gpu(small_resnet, precision, shapes=batches(1, 3, 9))
-    assert sum(step.tactic != "loop" and "pool" not in step.name for step in engine.steps) == 17
+    _input_conversion, *steps = engine.steps
+    assert sum(step.tactic != "loop" and "pool" not in step.name for step in steps) == 17
     for batch in (3, 1, 9, 2):
         inputs = {"image": normal(batch, 3, 224, 224)}
         first = engine.run(inputs)["logits"]

@@ -14,8 +14,10 @@ CHOICES = ".*(apart|chained|pooled_stem)"  # What a timing cache can hold for a 
 
 
 def stem(taps=7, stride=2, channels=64, pool="kernel_shape = [3, 3], pads = [1, 1, 1, 1]", also="", size=(45, 62)):
+    negations = " ".join(f"g{k + 1} = Neg (g{k})" for k in range(24))  # So that the input is converted apart
     graph = f"""(float[n, 3, {size[0]}, {size[1]}] x) => (y {", z" if also else ""}) {{
-        c = Conv <strides = [{stride}, {stride}], pads = {[taps // 2] * 4}> (x, w, b) r = LeakyRelu <alpha = 0.5> (c)
+        g0 = Identity (x) {negations}
+        c = Conv <strides = [{stride}, {stride}], pads = {[taps // 2] * 4}> (g24, w, b) r = LeakyRelu <alpha = 0.5> (c)
         p = MaxPool <strides = [2, 2], {pool}> (r) y = Conv <pads = [1, 1, 1, 1]> (p, last) {also} }}"""
     weights = {"w": filter_of(channels, 3, taps, taps), "b": normal(channels), "last": filter_of(8, channels, 3, 3)}
     return parse(graph, **weights), (3, *size)

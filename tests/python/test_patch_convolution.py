@@ -39,15 +39,6 @@ def block(inner=64, wide=256, last=64, side=0, add="t", window=SAME, also=""):
     return parse(graph, **weights), 16
 
 
-def stem(
-    taps=7, stride=2, channels=64, pool="kernel_shape = [3, 3], pads = [1, 1, 1, 1]", then="LeakyRelu <alpha = 0.5>"
-):
-    graph = f"""(float[n, 3, h, w] x) => (y) {{
-        c = Conv <strides = [{stride}, {stride}], pads = {[taps // 2] * 4}> (x, f, b) r = {then} (c)
-        p = MaxPool <strides = [2, 2], {pool}> (r) y = Conv (p, last) }}"""
-    return parse(graph, f=filter_of(channels, 3, taps, taps), b=normal(channels), last=filter_of(16, channels, 1, 1)), 3
-
-
 # With the number of steps that the kernel does.
 CASES = {
     "a residual": (layer(64, 64, then="u = Add (c, r) y = Relu (u)"), "fp16", 1),
@@ -72,13 +63,6 @@ FLAT = {
     "uneven padding": (layer(72, 32, window="pads = [1, 0, 2, 1]"), "bf16", 1),
     "dilated": (layer(32, 32, window="pads = [2, 3, 2, 1], dilations = [2, 2]"), "fp16", 1),
 }
-STEMS = {
-    "resnet's": (stem(), "fp16"),
-    "signed bytes": (stem(), "int8"),
-    "unsigned bytes": (stem(channels=96, then="Relu"), "int8"),
-    "a pool that overhangs": (stem(3, 2, 24, "kernel_shape = [3, 3], pads = [2, 0, 1, 2]"), "bf16"),
-    "a pool of 2x2": (stem(3, 1, 40, "kernel_shape = [2, 2], pads = [1, 0, 0, 1]"), "fp16"),
-}
 NEAR_MISSES = {
     "a stride": (layer(32, 32, window=f"strides = [1, 2], {SAME}"), 0),
     "the first result is read again": (block(32, 32, 32, also=", i"), 1),
@@ -87,7 +71,6 @@ NEAR_MISSES = {
 }
 # The largest gives each warpgroup several patches.
 SIZES = [(1, 4, 5), (3, 21, 35), (20, 62, 79)]
-STEM_SIZES = [(1, 7, 9), (90, 101, 98), (96, 110, 111)]
 NARROW_SIZES = [(1, 4, 5), (150, 18, 9), (299, 17, 11), (300, 18, 12)]
 
 
@@ -135,16 +118,6 @@ def test_small_images_come_in_flat_patches(name, tmp_path):
     assert any(step.tactic.startswith("wgmma_patch_64x") for step in engine.steps)
     engine.save(tmp_path / "engine")
     check(trivet.load(tmp_path / "engine"), case, precision, NARROW_SIZES)
-
-
-@pytest.mark.usefixtures("gpu")
-@pytest.mark.parametrize("name", STEMS)
-def test_a_stem_is_pooled_in_its_patches(name, tmp_path):
-    case, precision = STEMS[name]
-    engine = build(case, precision, [STEM_SIZES[0], STEM_SIZES[-1], STEM_SIZES[-1]], target="sm_90")
-    assert any(step.tactic.startswith("pooled_stem_wgmma") for step in engine.steps)
-    engine.save(tmp_path / "engine")
-    check(trivet.load(tmp_path / "engine"), case, precision, STEM_SIZES)
 
 
 @pytest.mark.usefixtures("nvrtc")

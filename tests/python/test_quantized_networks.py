@@ -73,11 +73,12 @@ def check(writer, device, *outputs):
 
 
 def narrow_products(engine):
-    return [
-        step
-        for step in engine.steps
-        if step.tactic.startswith(("wgmma", "mma", "few_rows", "direct")) and "8" in step.precision
-    ]
+    def is_tuned_product(step):
+        if step.tactic == "in_previous_step":
+            return step.name.startswith("Conv")
+        return step.tactic.startswith(("wgmma", "mma", "few_rows", "direct", "pooled_stem"))
+
+    return [step for step in engine.steps if is_tuned_product(step) and "8" in step.precision]
 
 
 def residual_network(writer, zero_point):

@@ -1,5 +1,6 @@
 #include "builder/checking/reference.h"
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "builder/compile.h"
 #include "graph/build.h"
@@ -12,15 +13,14 @@ namespace {
 
 using graph::Value;
 
-bool is_short(Value value) { return value->type == DType::Float16 || value->type == DType::BFloat16; }
-
-Value in_fp32(Value value) { return is_short(value) ? cast(value, DType::Float32) : value; }
+Value in_fp32(Value value) { return is_short_float(value->type) ? cast(value, DType::Float32) : value; }
 
 // Or an overflow in a model's own FP16 would be on both sides. What a loop carries, a branch gives or a plugin sees
 // keeps its type.
 void widen(graph::Graph& graph) {
   passes::rewrite(graph, [](Value node, const passes::Uses&) -> Value {
-    if (!is_short(node) || node->is<graph::Parameter, graph::If, graph::Loop, graph::Plugin>()) return nullptr;
+    if (!is_short_float(node->type) || node->is<graph::Parameter, graph::If, graph::Loop, graph::Plugin>())
+      return nullptr;
     return cast(passes::is_function(node, loop::Op::Cast) ? node->inputs[0] : node, DType::Float32);
   });
 }

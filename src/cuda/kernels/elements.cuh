@@ -53,6 +53,14 @@ __forceinline__ Index floor_mod(Index a, Index b) {
   return a % b + (a % b < 0 ? b : 0);
 }
 
+// Zero bytes if not `wanted`.
+template <class T>
+__forceinline__ T loaded_if(bool wanted, const T* from) {
+  T element = {};
+  if (wanted) element = *from;
+  return element;
+}
+
 template <int Bytes>
 struct WordOf {
   using Type = uint4;

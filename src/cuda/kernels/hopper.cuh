@@ -153,6 +153,12 @@ __forceinline__ u64 transposed_descriptor(u32 address) {
   return matrix_descriptor<128>(address) + (u64(BoxBytes / 16 - 1) << 16);
 }
 
+// The same with no swizzle, where 8 rows' pieces of 16 bytes are neighbours. The way to their second pieces is added.
+__forceinline__ u64 unswizzled_descriptor(u32 address, int eight_rows_bytes) {
+  return (address & 0x3FFFF) >> 4 | u64(eight_rows_bytes >> 4) << 32;
+}
+__forceinline__ u64 second_piece_after(int bytes) { return u64(bytes >> 4) << 16; }
+
 // A whole warpgroup calls one of these, to leave registers to the others or to take them.
 template <int Count>
 __forceinline__ void shrink_registers_to() {

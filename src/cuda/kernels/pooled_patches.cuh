@@ -4,10 +4,12 @@
 // are 8 by 8 pooled pixels, and are multiplied four times: for the even and the odd lines and columns of their windows.
 // A window of 3 adds the first line and column of its neighbours, so a patch then gives only 7 by 7.
 //
-// Config gives the sizes, the type of a Sum, and multiply(); see cuda/tactics/pooled_patches.cpp.
+// Config gives the sizes, the type of a Sum, and multiply(); see cuda/tactics/pooled_patches.cpp. Cells is one of
+// stem_cells.cuh.
 #pragma once
 
 #include "register_epilogue.cuh"
+#include "stem_cells.cuh"
 
 struct PooledGeometry {
   int patches, patches_down, patches_across, column_tiles;
@@ -64,7 +66,7 @@ struct Pairs {
 #undef TRIVET_PAIRS
 };
 
-template <class Config, class Finisher>
+template <class Config, class Cells, class Finisher>
 class PooledPatches : Config {
   using Config::kBoxes, Config::kColumns, Config::kDepthBytes, Config::kGroups, Config::kRowBytes, Config::kTaps;
   using Config::kWindow;
@@ -72,13 +74,11 @@ class PooledPatches : Config {
 
   static constexpr int kSpans = kColumns / 32, kSide = kWindow == 3 ? 7 : 8;
   static constexpr int kBoxChannels = kRowBytes / Config::kElementBytes;
-  // A patch has the boxes of its windows' first columns, and then those of their second.
-  static constexpr int kLineBytes = 8 * kRowBytes, kBoxBytes = (15 + kTaps) * kLineBytes;
-  static constexpr int kBoxPitch = (kBoxBytes + 1023) / 1024 * 1024, kFilterBoxBytes = kColumns * kRowBytes;
+  static constexpr int kFilterBoxBytes = kColumns * kRowBytes;
 
   // Shared memory, after the filter. Through an edge, a warp hands its first line to the one above.
   static constexpr int kPatchesAt = kTaps * kBoxes * kFilterBoxBytes;
-  static constexpr int kEdgesAt = kPatchesAt + kGroups * 2 * kBoxes * kBoxPitch;
+  static constexpr int kEdgesAt = kPatchesAt + kGroups * Cells::kBytes;
   static constexpr int kVectorsAt = kEdgesAt + 2 * kSpans * kGroups * 128 * 16;
   static constexpr int kBarriersAt = kVectorsAt + Finisher::kVectors * kColumns * 4;
   static_assert(kBarriersAt + 8 * (1 + kGroups) <= Config::kSharedBytes);
@@ -86,17 +86,13 @@ class PooledPatches : Config {
   using Largest = Pairs<Result>[kSpans][2];
 
  public:
-  // A map for each column of a window has every second pixel, from the first or the second on.
-  __forceinline__ PooledPatches(char* shared, const TensorMap& first_columns, const TensorMap& second_columns,
-                                const PooledGeometry& geometry)
-      : shared_(shared),
-        base_(u32(__cvta_generic_to_shared(shared))),
-        images_{&first_columns, &second_columns},
-        g_(geometry) {}
+  __forceinline__ PooledPatches(char* shared, const Cells& cells, const PooledGeometry& geometry)
+      : shared_(shared), base_(u32(__cvta_generic_to_shared(shared))), cells_(cells), g_(geometry) {}
 
   __forceinline__ void run(const TensorMap& filter, const Finisher& finisher) const {
     if (threadIdx.x == 0) set_up(filter);
     let_next_kernel_start();
+    cells_.prepare(patch_of(threadIdx.x / 128));
     finisher.template stage_vectors<kColumns>(vectors(), first_channel());
     __syncthreads();
 
@@ -105,7 +101,7 @@ class PooledPatches : Config {
     const int walkers = gridDim.x / g_.column_tiles, stride = walkers * kGroups;
     int patch = group * walkers + blockIdx.x / g_.column_tiles;
     wait_for_earlier_kernels();
-    load_patch(group, patch);
+    request_patch(group, patch);
     filter_full().wait(0);
 #pragma unroll 1
     for (int lap = 0; patch < g_.patches; patch += stride, lap ^= 1) {
@@ -113,7 +109,7 @@ class PooledPatches : Config {
       const RowPair rows{{corner.image, corner.y + int(threadIdx.x / 32 % 4 * 2), corner.x + int(threadIdx.x % 32 / 4)},
                          {0, 1, 0},
                          {g_.ends.image, min(corner.y + kSide, g_.ends.y), min(corner.x + kSide, g_.ends.x)}};
-      patch_full()[group].wait(lap);
+      cells_.await(patch_of(group), before_pool(corner), patch_full()[group], lap);
       Largest first_line, second_line;
       pool_across(first_line, group, 0, rows, finisher, [] {});
 #pragma unroll
@@ -121,7 +117,7 @@ class PooledPatches : Config {
         *edge(lap, span) = same_bits<uint4>(first_line[span][0]);
       pool_across(second_line, group, 1, rows, finisher, [&] {
         synchronize_warpgroup(group);
-        load_patch(group, patch + stride);
+        request_patch(group, patch + stride);
       });
       store(first_line, second_line, lap, rows, finisher);
     }
@@ -132,9 +128,7 @@ class PooledPatches : Config {
   __forceinline__ int first_channel() const { return blockIdx.x % g_.column_tiles * kColumns; }
   __forceinline__ Barrier filter_full() const { return {base_ + kBarriersAt}; }
   __forceinline__ Barrier patch_full() const { return filter_full()[1]; }
-  __forceinline__ u32 box_at(int group, int column, int box) const {
-    return base_ + kPatchesAt + ((group * 2 + column) * kBoxes + box) * kBoxPitch;
-  }
+  __forceinline__ char* patch_of(int group) const { return shared_ + kPatchesAt + group * Cells::kBytes; }
   // Laps take turns, since a warpgroup synchronises just once in each.
   __forceinline__ uint4* edge(int lap, int span) const {
     return reinterpret_cast<uint4*>(shared_ + kEdgesAt) + (lap * kSpans + span) * kGroups * 128 + threadIdx.x;
@@ -149,7 +143,6 @@ class PooledPatches : Config {
     for (int i = 0; i <= kGroups; ++i) filter_full()[i].init(1);
     publish_barriers();
     show_to_copy_engine();
-    prefetch(*images_[0]), prefetch(*images_[1]);
     filter_full().arrive_expecting(kPatchesAt);
 #pragma unroll 1
     for (int i = 0; i < kTaps * kBoxes; ++i) {
@@ -157,16 +150,12 @@ class PooledPatches : Config {
     }
   }
 
-  __forceinline__ void load_patch(int group, int patch) const {
-    if (threadIdx.x % 128 != 0 || patch >= g_.patches) return;
-    const Pixel corner = corner_of(patch);
-    patch_full()[group].arrive_expecting(2 * kBoxes * kBoxBytes);
-#pragma unroll
-    for (int i = 0; i < 2 * kBoxes; ++i) {
-      const int column = i / kBoxes, box = i % kBoxes;
-      load_box(box_at(group, column, box), *images_[column], box * kBoxChannels, corner.x + (column - g_.pad_left >> 1),
-               2 * corner.y - g_.pad_top, corner.image, patch_full()[group]);
-    }
+  __forceinline__ Pixel before_pool(const Pixel& corner) const {
+    return {corner.image, 2 * corner.y - g_.pad_top, 2 * corner.x - g_.pad_left};
+  }
+
+  __forceinline__ void request_patch(int group, int patch) const {
+    if (patch < g_.patches) cells_.request(patch_of(group), before_pool(corner_of(patch)), patch_full()[group]);
   }
 
   // The largest in one line of each window. `after_multiplies` is called once this thread's warp has done all of them.
@@ -176,7 +165,7 @@ class PooledPatches : Config {
 #pragma unroll
     for (int column = 0; column < 2; ++column) {
       typename Config::Sum sums[kColumns / 2];
-      multiply_patch(sums, box_at(group, column, 0) + line * kLineBytes);
+      multiply_patch(sums, group, column, line);
       if (column == 1) after_multiplies();
       const bool is_within_width = u32(2 * rows.upper.x + column - g_.pad_left) < u32(g_.width);
 #pragma unroll
@@ -193,8 +182,10 @@ class PooledPatches : Config {
     }
   }
 
-  __forceinline__ void multiply_patch(typename Config::Sum (&sums)[kColumns / 2], u32 first_line) const {
-    u64 image = matrix_descriptor<kRowBytes, 2 * kLineBytes>(first_line), filter = matrix_descriptor<kRowBytes>(base_);
+  __forceinline__ void multiply_patch(typename Config::Sum (&sums)[kColumns / 2], int group, int column,
+                                      int line) const {
+    u64 image = Cells::descriptor(base_ + kPatchesAt + group * Cells::kBytes),
+        filter = matrix_descriptor<kRowBytes>(base_);
     // Or the compiler would keep every step's descriptors from one call to the next.
     asm volatile("" : "+l"(image), "+l"(filter));
     begin_multiplies();
@@ -203,7 +194,7 @@ class PooledPatches : Config {
 #pragma unroll
       for (int byte = 0; byte < kDepthBytes; byte += 32) {
         const int box = byte / kRowBytes, in_row = byte % kRowBytes;
-        Config::multiply(sums, image + (box * kBoxPitch + tap * kLineBytes + in_row) / 16,
+        Config::multiply(sums, image + Cells::step(column, line + tap, byte),
                          filter + ((tap * kBoxes + box) * kFilterBoxBytes + in_row) / 16, tap || byte);
       }
     }
@@ -231,6 +222,6 @@ class PooledPatches : Config {
 
   char* const shared_;
   const u32 base_;
-  const TensorMap* const images_[2];
+  const Cells cells_;
   const PooledGeometry& g_;
 };

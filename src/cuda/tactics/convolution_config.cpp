@@ -25,6 +25,7 @@ constexpr ConvolutionConfig kConfigs[] = {
     {2, 64, 192, 1, 1, 1, SameFilter},
     {2, 64, 192, 1, 1, 1, SameImage},
     {2, 64, 224, 1, 1, 1},
+    {3, 64, 128, 1, 1, 1},
     {3, 64, 128, 1, 1, 1, SameImage},
     {3, 64, 192, 1, 1, 1},
     {3, 64, 192, 1, 1, 1, SameImage},

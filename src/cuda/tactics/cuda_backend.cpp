@@ -105,7 +105,7 @@ class CudaBackend final : public lower::Backend {
     lower::Choice choice{.reference = pool_loop(stored), .work = element_count(result.shape)};
     choice.candidates = {
         {std::string(lower::kLoopTactic), loop_action(choice.reference), pool_estimate(stored, options_.target)}};
-    choice.with_previous = product_joints_.add_pool(stored);
+    product_joints_.add_pool(stored, choice);
     loop_joints_.add_other_step();
     builder.add_step(std::move(choice));
   }
@@ -148,7 +148,7 @@ class CudaBackend final : public lower::Backend {
   }
 
   void add_loop(plan::LoopCall call, std::span<const plan::Buffer> buffers, lower::StepBuilder& builder) override {
-    product_joints_.add_other_step();
+    product_joints_.add_loop(call, buffers);
     plan::Action plain = loop_action(call);
     std::optional<lower::Choice> choice = loop_joints_.add_loop(call, plain, buffers);
     if (choice) return builder.add_step(std::move(*choice));

@@ -18,9 +18,6 @@ constexpr size_t kMostVectors = 4;
 // An FP32 sum of more would lose digits, which a generated loop keeps.
 constexpr int64_t kMostPixels = 16384;
 
-bool is_short_float(DType type) { return type == DType::Float16 || type == DType::BFloat16; }
-bool is_kernel_float(DType type) { return type == DType::Float32 || is_short_float(type); }
-
 // What an index visits, with an axis for each parallel loop that is longer than 1, after one that is not.
 std::optional<lower::View> view_of(const plan::LoopCall& call, int64_t operand, const Dim& index) {
   const loop::Program& program = call.program;
@@ -40,7 +37,7 @@ std::optional<Rows> stored_rows(const plan::LoopCall& call) {
   if (call.program.stores.size() != 1) return std::nullopt;
   const loop::Store& store = call.program.stores.front();
   const std::optional<lower::View> view = view_of(call, store.operand, store.index);
-  return view && is_kernel_float(view->type) ? as_rows(*view) : std::nullopt;
+  return view && is_plain_float(view->type) ? as_rows(*view) : std::nullopt;
 }
 
 // Drops the axes before the last along which the view repeats, from the innermost on. Returns how often it did.
@@ -64,7 +61,7 @@ class PrologueReader {
     };
     if (!std::ranges::all_of(program.nodes, fits) || !has_image_) return std::nullopt;
     const loop::ValueId last = before_rounding(program.stores.front().value);
-    const std::optional<loop::ValueId> rectified = rectified_by(program.nodes[last]);
+    const std::optional<loop::ValueId> rectified = rectified_by(program, last);
     prologue_.source.definition = formatted(
         R"(struct Prologue {{
   using Constant = {};
@@ -89,12 +86,7 @@ class PrologueReader {
   loop::ValueId before_rounding(loop::ValueId id) const {
     const loop::Node& cast = node(id);
     const bool rounds = cast.op == Op::Cast && cast.type == prologue_.result.type;
-    return rounds && is_kernel_float(node(cast.args[0]).type) ? cast.args[0] : id;
-  }
-
-  std::optional<loop::ValueId> rectified_by(const loop::Node& last) const {
-    const bool is_relu = last.op == Op::Max && node(last.args[1]).op == Op::Constant && node(last.args[1]).real == 0;
-    return is_relu ? std::optional(last.args[0]) : std::nullopt;
+    return rounds && is_plain_float(node(cast.args[0]).type) ? cast.args[0] : id;
   }
 
   // Of the image and the gate, both FP16.
@@ -106,7 +98,7 @@ class PrologueReader {
 
   bool add_load(const loop::Node& load) {
     std::optional<lower::View> view = view_of(call_, load.integer, load.index);
-    if (!view || !load.bounds.empty() || !is_kernel_float(view->type)) return false;
+    if (!view || !load.bounds.empty() || !is_plain_float(view->type)) return false;
     std::string& name = names_[&load];
     const bool is_constant = buffers_[view->buffer].kind == plan::BufferKind::Packed;
     if (is_constant && !load.index.uses_variables()) return add_scalar(*view, name);
@@ -159,7 +151,7 @@ const loop::Node* summed_load(const loop::Program& program, loop::ValueId sum) {
   const loop::Node& load = program.nodes[first];
   const bool is_plain = static_cast<Op>(reduce.integer) == Op::Add && reduce.args[0] == sum - 1 &&
                         sum == first + (widens ? 2 : 1) && load.op == Op::Load && load.bounds.empty();
-  return is_plain && is_kernel_float(load.type) ? &load : nullptr;
+  return is_plain && is_plain_float(load.type) ? &load : nullptr;
 }
 
 // What the loop makes of the sum. False if that takes more than arithmetic and one FP32 scalar.

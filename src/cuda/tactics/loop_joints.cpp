@@ -2,6 +2,7 @@
 
 #include "cuda/tactics/channel_means.h"
 #include "cuda/tactics/pointwise_joints.h"
+#include "cuda/tactics/stem_conversion.h"
 
 namespace trivet::cuda {
 
@@ -14,7 +15,8 @@ std::optional<lower::Choice> LoopJoints::add_loop(const plan::LoopCall& call, co
   const std::optional<Mean> mean = as_mean(call);
   if (!mean) {
     add_other_step();
-    return std::nullopt;
+    if (generation_ != Generation::Hopper || !as_conversion(call, buffers)) return std::nullopt;
+    return choice_for(call, plain, 4 * element_count(call.program.extents));
   }
   lower::Choice choice = choice_for(call, plain, bytes_read(*mean));
   std::ranges::move(candidates_of(mean_tactics(*mean, target_)), std::back_inserter(choice.candidates));

@@ -19,6 +19,9 @@ using loop::Op;
 constexpr int kThreads = 256;
 constexpr int64_t kLongSum = 16384;
 
+// How many threads of a transpose are side by side in a row of its result.
+int64_t transposed_run(const Dim& row_vectors) { return std::clamp<int64_t>(row_vectors.range().max, 1, 4); }
+
 // By node: whether it is sure to fit in 32 bits. Comparing all 64 takes four times the instructions, which would be
 // most of the work of an 8-bit pool.
 std::vector<bool> small_integers(const loop::Program& program) {
@@ -42,6 +45,17 @@ std::string small_extreme(Op function, const std::string& a, const std::string& 
   return formatted("{}(int({}), int({}))", function == Op::Min ? "minimum" : "maximum", a, b);
 }
 
+// The same bound, spelt alike for all the indices in an aligned run of up to `longest` that no edge divides.
+loop::Bound at_start_of_run(const loop::Bound& bound, int longest) {
+  const int64_t offset = bound.index.constant_term();
+  for (int run = longest; run > 1; run /= 2) {
+    if (provably_multiple(bound.index - offset, run) && provably_multiple(bound.extent, run)) {
+      return {bound.index - mod(offset, run), bound.extent};
+    }
+  }
+  return bound;
+}
+
 // Writes each node once for each lane, with the lane's own index worked out here. Lanes that turn out equal share one
 // line, and those that turn out adjacent share one wide access. Where a team has a whole row, a row reduction's
 // turns are the lanes themselves, so what several of them read is loaded once.
@@ -61,6 +75,8 @@ class KernelWriter {
         names_(program.nodes.size()),
         next_variable_(static_cast<int>(program.extents.size())) {
     if (width_ > 1) extents_.back() = floor_div(extents_.back(), width_);
+    if (across_)
+      row_vectors_ = std::exchange(extents_.back(), round_up(extents_.back(), transposed_run(extents_.back())));
     if (has_rows_) {
       row_vectors_ = std::exchange(extents_.back(), min(extents_.back(), 1));
     }
@@ -84,14 +100,41 @@ class KernelWriter {
       parameters.push_back(formatted("{}* operand{}", element_type(program_.operands[i]), i));
     }
     for (const auto& symbol : indices_.symbols()) parameters.push_back(formatted("i64 s{}", symbol.first));
-    const bool wide = indices_.needs_64_bits();
-    return formatted(
-        "#include \"narrow.cuh\"\nusing Index = {};\nusing Unsigned = {};\n"
-        "extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
-        wide ? "i64" : "int", wide ? "u64" : "u32", block_threads(), plan::kKernelEntry, join(parameters, ", "), body_);
+    return formatted("#include \"narrow.cuh\"\n{}extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
+                     index_types(), block_threads(), plan::kKernelEntry, join(parameters, ", "), body_);
+  }
+
+  FunctionSource write_function(std::string_view name) {
+    write_columns();
+    for (loop::ValueId id = 0; id < std::ssize(program_.nodes); ++id) write_node(id);
+    const loop::Store& store = program_.stores.front();
+    line(vector_store_to("to", store, 0));
+
+    FunctionSource source;
+    std::string members, variables;
+    const auto add_member = [&](const std::string& type, const std::string& member) {
+      members += formatted("  {} {};\n", type, member);
+      source.parameters += formatted(", {} loop_{}", type, member);
+      source.arguments += formatted("loop_{}, ", member);
+    };
+    for (int i = 0; i < std::ssize(program_.operands); ++i) {
+      if (i != store.operand)
+        add_member(formatted("{}*", element_type(program_.operands[i])), formatted("operand{}", i));
+    }
+    for (const auto& symbol : indices_.symbols()) add_member("i64", formatted("s{}", symbol.first));
+    for (int i = 0; i < program_.rank; ++i) variables += formatted("Index i{}, ", i);
+    source.definition = formatted(
+        "struct {} {{\n{}using Element = {};\n{}__forceinline__ void operator()({}Element* to) const {{\n{}}}\n}};\n",
+        name, index_types(), element_type(program_.operands[store.operand]), members, variables, body_);
+    return source;
   }
 
  private:
+  std::string index_types() const {
+    return indices_.needs_64_bits() ? "using Index = i64;\nusing Unsigned = u64;\n"
+                                    : "using Index = int;\nusing Unsigned = u32;\n";
+  }
+
   void line(const std::string& text) { body_ += std::string(2 * scopes_.size(), ' ') + text + '\n'; }
 
   // The name of a constant with this value, declared here unless an enclosing scope has one.
@@ -125,17 +168,19 @@ class KernelWriter {
     for (int variable = program_.rank - (has_rows_ ? 2 : 1); variable >= 0; --variable) {
       if (variable != across_) digits.emplace_back(formatted("i{}", variable), extents_[variable]);
     }
-    const int pair = across_ && provably_multiple(extents_.back(), 2) ? 2 : 1;
+    const int64_t run = transposed_run(row_vectors_);
     if (across_) {
-      digits.front() = {"pair", floor_div(extents_.back(), pair)};
-      digits.insert(digits.begin(), {{"in_pair", pair}, {formatted("i{}", *across_), extents_[*across_]}});
+      digits.front() = {"run", ceil_div(row_vectors_, run)};
+      digits.insert(digits.begin(), {{"in_run", run}, {formatted("i{}", *across_), extents_[*across_]}});
     }
     for (size_t i = 0; i + 1 < digits.size(); ++i) {
       line(formatted("const Index {0} = rest % Unsigned({1}); rest /= Unsigned({1});", digits[i].first,
                      indices_.print(digits[i].second)));
     }
     if (!digits.empty()) line(formatted("const Index {} = rest;", digits.back().first));
-    if (across_) line(formatted("const Index i{} = pair * {} + in_pair;", program_.rank - 1, pair));
+    if (!across_) return;
+    line(formatted("const Index i{} = run * {} + in_run;", program_.rank - 1, run));
+    line(formatted("if (i{} >= {}) return;", program_.rank - 1, indices_.print(row_vectors_)));
   }
 
   // The innermost variable of each lane. Runs past the end of a row repeat its last one.
@@ -148,7 +193,7 @@ class KernelWriter {
         line(formatted("const Index i{} = minimum(Index(member + {}), Index({} - 1));", variable, run * team_,
                        indices_.print(row_vectors_)));
       }
-      const Dim first = Dim::variable(variable, has_rows_ ? row_vectors_ : extents_.back()) * width_;
+      const Dim first = Dim::variable(variable, has_rows_ || across_ ? row_vectors_ : extents_.back()) * width_;
       for (int lane = 0; lane < width_; ++lane) columns.push_back(first + lane);
     }
     if (!has_rows_) return;
@@ -211,7 +256,9 @@ class KernelWriter {
   std::string condition(const std::vector<loop::Bound>& bounds, int lane) {
     std::vector<loop::Bound> own;
     own.reserve(bounds.size());
-    for (const loop::Bound& bound : bounds) own.push_back({in_lane(bound.index, lane), in_lane(bound.extent, lane)});
+    for (const loop::Bound& bound : bounds) {
+      own.push_back(at_start_of_run({in_lane(bound.index, lane), in_lane(bound.extent, lane)}, width_));
+    }
     const std::optional<std::vector<loop::Bound>> open = loop::open_bounds(own);
     if (!open) return "false";
     if (open->empty()) return "true";
@@ -230,6 +277,13 @@ class KernelWriter {
     return width_ > 1 && provably_multiple(first, std::min(width_, plan::kBufferAlignment / size_of(type)));
   }
 
+  // Zero bytes stand in where they mean 0. Under the condition, each conversion would hold up the next load.
+  std::string scalar_load(const loop::Node& node, int lane, const std::string& wanted) {
+    const std::string element = formatted("operand{}[{}]", node.integer, indices_.print(in_lane(node.index, lane)));
+    if (node.type == DType::Float8E8M0) return formatted("{} ? widen({}) : 0", wanted, element);
+    return formatted("widen(loaded_if({}, &{}))", wanted, element);
+  }
+
   std::vector<std::string> write_load(const loop::Node& node) {
     std::vector<std::string> names;
     for (int start = 0; start < lanes_; start += width_) {
@@ -244,14 +298,18 @@ class KernelWriter {
                                           node.integer, indices_.print(in_lane(node.index, start)), wanted[0]));
       }
       for (int lane = 0; lane < width_; ++lane) {
-        const std::string value = vector.empty()
-                                      ? formatted("{} ? widen(operand{}[{}]) : 0", wanted[lane], node.integer,
-                                                  indices_.print(in_lane(node.index, start + lane)))
-                                      : formatted("widen({}.lanes[{}])", vector, lane);
+        const std::string value = vector.empty() ? scalar_load(node, start + lane, wanted[lane])
+                                                 : formatted("widen({}.lanes[{}])", vector, lane);
         names.push_back(define(register_type(node.type), value));
       }
     }
     return names;
+  }
+
+  std::string vector_store_to(const std::string& place, const loop::Store& store, int start) const {
+    const auto [function, value] = vector_store(program_, store, width_);
+    return formatted("{{ const {} values[] = {{{}}}; {}({}, values); }}", register_type(program_.nodes[value].type),
+                     join(std::span(names_[value]).subspan(start, width_), ", "), function, place);
   }
 
   void write_store(const loop::Store& store) {
@@ -262,10 +320,7 @@ class KernelWriter {
     for (int start = 0; start < lanes_; start += width_) {
       const std::string guard = has_rows_ ? formatted("if ({}) ", is_in_row(start)) : "";
       if (is_one_vector(store.index, type, start)) {
-        const auto [function, value] = vector_store(program_, store, width_);
-        line(formatted("{}{{ const {} values[] = {{{}}}; {}({}, values); }}", guard,
-                       register_type(program_.nodes[value].type),
-                       join(std::span(names_[value]).subspan(start, width_), ", "), function, place(start)));
+        line(guard + vector_store_to(place(start), store, start));
         continue;
       }
       for (int lane = start; lane < start + width_; ++lane) {
@@ -406,6 +461,16 @@ LoopKernel generate_loop_kernel(const plan::LoopCall& call, const LoopSchedule& 
   for (const plan::BufferId buffer : call.operands) kernel.call.arguments.emplace_back(plan::Address{buffer, 0});
   for (const auto& symbol : writer.indices().symbols()) kernel.call.arguments.emplace_back(plan::Int64{symbol.second});
   return kernel;
+}
+
+LoopFunction generate_loop_function(std::string_view name, const plan::LoopCall& call, int lanes) {
+  KernelWriter writer(call.program, {.lanes = lanes});
+  LoopFunction function{writer.write_function(name)};
+  for (int i = 0; i < std::ssize(call.operands); ++i) {
+    if (i != call.program.stores.front().operand) function.arguments.emplace_back(plan::Address{call.operands[i], 0});
+  }
+  for (const auto& symbol : writer.indices().symbols()) function.arguments.emplace_back(plan::Int64{symbol.second});
+  return function;
 }
 
 }  // namespace trivet::cuda

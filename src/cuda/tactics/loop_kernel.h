@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "cuda/tactics/loop_forms.h"
 #include "cuda/tactics/loop_schedule.h"
 #include "plan/plan.h"
 
@@ -14,5 +15,14 @@ struct LoopKernel {
 };
 
 LoopKernel generate_loop_kernel(const plan::LoopCall& call, const LoopSchedule& schedule);
+
+// A struct whose operator()(i0, i1, ..., Element* to) computes `lanes` neighbouring points, which the last variable
+// counts, for another kernel. The program has one store and no reduction.
+struct LoopFunction {
+  FunctionSource source;
+  std::vector<plan::CudaArgument> arguments;  // For its parameters
+};
+
+LoopFunction generate_loop_function(std::string_view name, const plan::LoopCall& call, int lanes);
 
 }  // namespace trivet::cuda

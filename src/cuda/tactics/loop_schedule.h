@@ -20,8 +20,8 @@ struct LoopSchedule {
   // If not 0, a team has a whole row instead, and each member this many runs of `lanes` points. It then shares only
   // loop::row_reductions, is not spread, and may also be several warps.
   int runs = 0;
-  // For a transpose, the outer loop along which its input lies. Neighbouring threads then follow that, in pairs that
-  // fill a sector of the result.
+  // For a transpose, the outer loop along which its input lies. Neighbouring threads then follow that, in short runs
+  // along the result.
   std::optional<int> across;
 };
 

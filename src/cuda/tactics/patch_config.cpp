@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cuda/tactics/hopper.h"
+#include "cuda/tactics/whole_parts.h"
 
 namespace trivet::cuda {
 namespace {
@@ -37,10 +38,6 @@ constexpr PatchConfig kConfigs[] = {
 // Their columns are the problem's.
 constexpr PatchConfig kConfigsWithLinks[] = {
     {3, 0, 1, false, 64}, {3, 0, 1, false, 128}, {4, 0, 1, false, 32}, {2, 0, 1, false, 128}};
-
-int rounded_up(int64_t value, int64_t multiple) {
-  return static_cast<int>((value + multiple - 1) / multiple * multiple);
-}
 
 int taps(const PatchProblem& problem) { return static_cast<int>(problem.window[0].size * problem.window[1].size); }
 int box_count(const PatchProblem& problem) {

@@ -63,9 +63,7 @@ struct LinkTerms {
 LinkTerms terms_of(const ConvolutionOperands& link, const lower::View& between) {
   LinkTerms terms;
   for (const Term& term : link.stored.terms) {
-    const lower::View& image = term.image;
-    const bool is_own = terms.own == nullptr && image.buffer == between.buffer && image.offset == between.offset &&
-                        image.type == between.type && image.shape == between.shape && image.strides == between.strides;
+    const bool is_own = terms.own == nullptr && is_same_image(term.image, between);
     (is_own ? terms.own : terms.side) = &term;
   }
   return terms;
@@ -157,13 +155,9 @@ plan::TensorMap image_map(const Term& term, const PatchProblem& problem, const P
 
 plan::TensorMap filter_map(const ConvolutionOperands& product, const PatchProblem& problem, const PatchConfig& config) {
   const Term& term = product.stored.terms.front();
-  const int size = size_of(term.image.type);
   const Dim depth = term.window[0].size * term.window[1].size * tap_pitch(product, term);
-  return {.address = {term.filter, 0},
-          .sizes = {depth, column_tiles(problem, config) * config.columns},
-          .strides = {depth * size},
-          .box = {problem.row_bytes() / size, config.columns},
-          .swizzle_bytes = problem.row_bytes()};
+  return matrix_map({term.filter, 0}, term.image.type, column_tiles(problem, config) * config.columns, depth, depth,
+                    config.columns, problem.row_bytes());
 }
 
 plan::Int32s followed_by(plan::Int32s fields, const lower::View& view) {

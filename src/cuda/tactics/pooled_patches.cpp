@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "base/text.h"
 #include "cuda/tactics/convolution_call.h"
+#include "cuda/tactics/stem_cells.h"
 #include "cuda/tactics/tensor_maps.h"
 #include "cuda/tactics/tuned_source.h"
 #include "cuda/tactics/whole_parts.h"
@@ -23,9 +24,11 @@ constexpr Config kConfigs[] = {{4, 64, 1}, {4, 32, 1}};
 
 class PooledPatches {
  public:
-  PooledPatches(const ConvolutionOperands& product, const StoredPool& pool, const Config& config)
+  PooledPatches(const ConvolutionOperands& product, const StoredPool& pool, const StemCells& patches,
+                const Config& config)
       : product_(product),
         pool_(pool),
+        patches_(patches),
         config_(config),
         cells_(product.stored.terms.front().image),
         row_bytes_(product.problem.row_bytes),
@@ -35,13 +38,12 @@ class PooledPatches {
         column_tiles_(ceil_div(product.problem.channels, config.columns).value()) {}
 
   int shared_bytes() const {
-    const int box_pitch = rounded_up(int64_t{8} * box_lines() * row_bytes_, 1024);
     const int edge_bytes = config_.columns * 128;
-    return taps_ * boxes_ * config_.columns * row_bytes_ + config_.groups * (2 * boxes_ * box_pitch + edge_bytes) +
+    return taps_ * boxes_ * config_.columns * row_bytes_ + config_.groups * (patches_.shared_bytes + edge_bytes) +
            product_.problem.vectors * config_.columns * 4 + kBarrierBytes;
   }
 
-  Tactic tactic(const plan::Target& target) const {
+  Tactic tactic(std::string_view kind, const plan::Target& target) const {
     const int64_t walkers = std::max<int64_t>(int64_t{target.multiprocessors} * config_.blocks / column_tiles_, 1);
     const Dim patches = element_count(patch_counts());
     // In cycles, for a patch. Its multiplies are bound by shared memory.
@@ -54,13 +56,11 @@ class PooledPatches {
       return (kLaunch + cycles) / kCyclesPerMicrosecond;
     };
     return {source(),
-            {formatted("pooled_stem_wgmma_{}_groups{}_blocks{}", config_.columns, config_.groups, config_.blocks),
+            {formatted("{}_wgmma_{}_groups{}_blocks{}", kind, config_.columns, config_.groups, config_.blocks),
              call(column_tiles_ * min(patches, walkers)), microseconds}};
   }
 
  private:
-  int box_lines() const { return 15 + taps_; }
-
   std::array<Dim, 3> patch_counts() const {
     const Shape& pooled = pool_.result.shape;
     const int64_t side = pool_.window[0].size == 3 ? 7 : 8;
@@ -70,6 +70,7 @@ class PooledPatches {
   std::string source() const {
     const auto [definition, parameters, vectors, arguments] =
         epilogue_source(product_.problem, product_.stored.epilogue, product_.roles);
+    const FunctionSource& cells = patches_.function.source;
     const std::string constants = constant_members({{"kElementBytes", size_of(cells_.type)},
                                                     {"kRowBytes", row_bytes_},
                                                     {"kBoxes", boxes_},
@@ -82,33 +83,20 @@ class PooledPatches {
     return formatted(R"(#include "pooled_patches.cuh"
 struct Config {{
   using Sum = {};
-{}{}}};
-{}
+{}{}{}}};
+{}{}
 extern "C" __global__ void __launch_bounds__({}, {})
-{}(const __grid_constant__ TensorMap first_columns, const __grid_constant__ TensorMap second_columns,
-    const __grid_constant__ TensorMap filter, const __grid_constant__ PooledGeometry geometry,
-    Epilogue::Result* result, const LayerGeometry layer{}) {{
+{}(const __grid_constant__ TensorMap filter, const __grid_constant__ PooledGeometry geometry,
+    Epilogue::Result* result, const LayerGeometry layer{}{}) {{
   extern __shared__ __align__(1024) char shared[];
-  PooledPatches<Config, RegisterEpilogue<Epilogue, false>>(shared, first_columns, second_columns, geometry)
+  PooledPatches<Config, {}, RegisterEpilogue<Epilogue, false>>(shared, {{{}}}, geometry)
       .run(filter, {{result, nullptr, layer, {{{}}}, {{{}}}}});
 }}
 )",
-                     is_float(cells_.type) ? "float" : "int", constants,
+                     is_float(cells_.type) ? "float" : "int", constants, patches_.constants,
                      multiply_function("multiply", cells_.type, config_.columns, LeftOperand::InSharedMemory),
-                     definition, 128 * config_.groups, config_.blocks, plan::kKernelEntry, parameters, vectors,
-                     arguments);
-  }
-
-  // Of the pixels that are in this column of their windows.
-  plan::TensorMap column_map(int column) const {
-    const int64_t first = (column + pool_.window[1].pad_before.value()) % 2;
-    lower::View view = cells_;
-    view.offset += first * view.strides[2];
-    view.shape[2] = ceil_div(view.shape[2] - first, 2);
-    view.strides[2] *= 2;
-    plan::TensorMap map = batch_map(view, 8, row_bytes_);
-    map.box[2] = box_lines();
-    return map;
+                     definition, cells.definition, 128 * config_.groups, config_.blocks, plan::kKernelEntry, parameters,
+                     cells.parameters, patches_.type, cells.arguments, vectors, arguments);
   }
 
   plan::CudaCall call(const Dim& blocks) const {
@@ -125,39 +113,55 @@ extern "C" __global__ void __launch_bounds__({}, {})
     plan::CudaCall call{.blocks = blocks,
                         .threads = 128 * config_.groups,
                         .shared_bytes = shared_bytes(),
-                        .arguments = {column_map(0), column_map(1), filter, geometry, pool_.result.address(), layer}};
+                        .arguments = {filter, geometry, pool_.result.address(), layer}};
     add_epilogue_arguments(call, product_);
+    std::ranges::copy(patches_.function.arguments, std::back_inserter(call.arguments));
     return call;
   }
 
   const ConvolutionOperands& product_;
   const StoredPool& pool_;
+  const StemCells& patches_;
   Config config_;
   const lower::View& cells_;
   int row_bytes_, taps_, boxes_, depth_bytes_;
   int64_t column_tiles_;
 };
 
+bool suits_kernel(const StoredPool& pool) {
+  using enum DType;
+  const DType type = pool.result.type;
+  const bool compares_in_pairs = is_short_float(type) || type == Int8 || type == UInt8;
+  return compares_in_pairs && type == pool.image.type && has_aligned_rows(pool.result, kRowAlignment) &&
+         provably_less(1, pool.image.shape[2]);
+}
+
+std::vector<Tactic> tactics_for(std::string_view kind, const ConvolutionOperands& product, const StoredPool& pool,
+                                const StemCells& cells, const plan::Target& target) {
+  std::vector<Tactic> tactics;
+  for (const Config& config : kConfigs) {
+    const PooledPatches kernel(product, pool, cells, config);
+    if (provably_multiple(filter_rows(product.problem.channels), config.columns) &&
+        kernel.shared_bytes() <= shared_room(target, config.blocks)) {
+      tactics.push_back(kernel.tactic(kind, target));
+    }
+  }
+  return tactics;
+}
+
 }  // namespace
 
 std::vector<Tactic> pooled_patch_tactics(const ConvolutionOperands& product, const StoredPool& pool,
                                          const plan::Target& target) {
-  using enum DType;
-  std::vector<Tactic> tactics;
-  const DType type = pool.result.type;
-  const bool compares_in_pairs = type == Float16 || type == BFloat16 || type == Int8 || type == UInt8;
-  if (!compares_in_pairs || type != pool.image.type || !has_aligned_rows(pool.result, kRowAlignment) ||
-      !provably_less(1, pool.image.shape[2])) {
-    return tactics;
-  }
-  for (const Config& config : kConfigs) {
-    const PooledPatches kernel(product, pool, config);
-    if (provably_multiple(filter_rows(product.problem.channels), config.columns) &&
-        kernel.shared_bytes() <= shared_room(target, config.blocks)) {
-      tactics.push_back(kernel.tactic(target));
-    }
-  }
-  return tactics;
+  if (!suits_kernel(pool)) return {};
+  return tactics_for("pooled_stem", product, pool, copied_cells(product, pool), target);
+}
+
+std::vector<Tactic> converting_stem_tactics(const plan::LoopCall& conversion, const ConvolutionOperands& product,
+                                            const StoredPool& pool, const plan::Target& target) {
+  const std::optional<StemCells> cells = computed_cells(product, conversion);
+  if (!cells || !suits_kernel(pool)) return {};
+  return tactics_for("converting_stem", product, pool, *cells, target);
 }
 
 }  // namespace trivet::cuda

@@ -9,4 +9,8 @@ namespace trivet::cuda {
 std::vector<Tactic> pooled_patch_tactics(const ConvolutionOperands& product, const StoredPool& pool,
                                          const plan::Target& target);
 
+// The same, along with the loop that makes the product's cells from the model's input; see stem_cells.h.
+std::vector<Tactic> converting_stem_tactics(const plan::LoopCall& conversion, const ConvolutionOperands& product,
+                                            const StoredPool& pool, const plan::Target& target);
+
 }  // namespace trivet::cuda

@@ -6,6 +6,8 @@
 #include "cuda/tactics/expanded_depthwise.h"
 #include "cuda/tactics/feed_forward.h"
 #include "cuda/tactics/patch_convolution.h"
+#include "cuda/tactics/pooled_patches.h"
+#include "cuda/tactics/stem_conversion.h"
 
 namespace trivet::cuda {
 
@@ -17,14 +19,30 @@ lower::Joint ProductJoints::add_product(Product product) {
   return joint.candidates.empty() ? of_two() : joint;
 }
 
-lower::Joint ProductJoints::add_pool(const StoredPool& pool) {
-  lower::Joint joint{.stores_between = false};
+void ProductJoints::add_pool(const StoredPool& pool, lower::Choice& choice) {
   if (!recent_.empty() && end_with_wgmma(1)) {
-    joint.between = earlier(0).operands.stored.result.buffer;
-    add_candidates(joint.candidates, pooled_stem_tactics(earlier(0).operands, pool, target_), kernels_);
+    const ConvolutionOperands& stem = earlier(0).operands;
+    lower::Joint joint{.between = stem.stored.result.buffer, .stores_between = false, .has_small_filters = true};
+    choice.with_previous = joint;
+    add_candidates(choice.with_previous.candidates, pooled_stem_tactics(stem, pool, target_), kernels_);
+    if (conversion_ && recent_.size() == 1 && !choice.with_previous.candidates.empty()) {
+      joint.first_of_three = stem.stored.terms.front().image.buffer;
+      joint.stores_second = false;
+      add_candidates(joint.candidates, converting_stem_tactics(*conversion_, stem, pool, target_), kernels_);
+      choice.extended = std::move(joint);
+    }
   }
   add_other_step();
-  return joint;
+}
+
+void ProductJoints::add_loop(const plan::LoopCall& call, std::span<const plan::Buffer> buffers) {
+  add_other_step();
+  conversion_ = as_conversion(call, buffers);
+}
+
+void ProductJoints::add_other_step() {
+  recent_.clear();
+  conversion_.reset();
 }
 
 bool ProductJoints::end_with_wgmma(size_t products) const {

@@ -23,8 +23,9 @@ class ProductJoints {
 
   // It is shown the steps in turn. A joint may have no candidates.
   lower::Joint add_product(Product product);
-  lower::Joint add_pool(const StoredPool& pool);
-  void add_other_step() { recent_.clear(); }
+  void add_pool(const StoredPool& pool, lower::Choice& choice);
+  void add_loop(const plan::LoopCall& call, std::span<const plan::Buffer> buffers);
+  void add_other_step();
 
  private:
   // Counting back from the latest
@@ -36,7 +37,8 @@ class ProductJoints {
   plan::Target target_;
   Generation generation_;
   KernelLibrary& kernels_;
-  std::deque<Product> recent_;  // Up to three, with no other step between them
+  std::deque<Product> recent_;                // Up to three, with no other step between them
+  std::optional<plan::LoopCall> conversion_;  // The loop just before those, if it may have made a stem's cells
 };
 
 }  // namespace trivet::cuda

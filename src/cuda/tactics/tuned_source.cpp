@@ -91,7 +91,7 @@ std::string constant_members(std::initializer_list<std::pair<const char*, int>> 
 std::string scalar_statements(const loop::Program& program, const std::function<std::string(const loop::Node&)>& load) {
   const std::vector<bool> is_loose = loose_divisions(program);
   const DType result = program.operands[program.stores.front().operand];
-  const bool is_coarse = result == DType::Float16 || result == DType::BFloat16;
+  const bool is_coarse = is_short_float(result);
   std::string text;
   for (size_t id = 0; id < program.nodes.size(); ++id) {
     const loop::Node& node = program.nodes[id];
