@@ -6,6 +6,7 @@ Inputs are on the device. An engine is timed only if its output is near ONNX Run
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -40,16 +41,20 @@ def for_photos(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def milliseconds(
+def timer(
     model: onnx.ModelProto, samples: NDArray[Any], answers: NDArray[np.float32], batch: int, **options: Any
-) -> float:
+) -> Callable[[], float]:
     rows = np.arange(batch) % SAMPLES
     shapes = {INPUT: (batch, *samples.shape[1:])}
     engine = trivet.compile(model.SerializeToString(), device="cuda", shapes=shapes, **options)
-    time, error = time_engine(engine, samples[rows], answers[rows])
-    if not error < TOLERANCES[options["precision"][0]]:
-        sys.exit(f"batch {batch}: the output is wrong, with a relative error of {error:.3g}")
-    return time
+
+    def milliseconds() -> float:
+        time, error = time_engine(engine, samples[rows], answers[rows])
+        if not error < TOLERANCES[options["precision"][0]]:
+            sys.exit(f"batch {batch}: the output is wrong, with a relative error of {error:.3g}")
+        return time
+
+    return milliseconds
 
 
 def main() -> int:
@@ -65,9 +70,20 @@ def main() -> int:
     photos = np.clip(sample_images().transpose(0, 2, 3, 1) * DEVIATION + MEAN, 0, 255).astype(np.uint8, order="C")
     images = np.ascontiguousarray(((photos - MEAN) / DEVIATION).transpose(0, 3, 1, 2))
     (answers,) = session.run(None, {INPUT: images})
-    for title, network, samples in [("FP32", model, images), ("UINT8", for_photos(seeded_resnet50("batch")), photos)]:
-        time = milliseconds(network, samples, answers, 128, precision=["fp16"])
-        print(f"FP16 from {title}, batch 128: {time:.3f} ms", flush=True)
+    # With one timing cache the engines differ only in their stems, and by turns a drifting clock favours neither.
+    shared: dict[str, Any] = {"precision": ["fp16"], "timing_cache": trivet.TimingCache()}
+    timers = [
+        timer(model, images, answers, 128, **shared),
+        timer(for_photos(seeded_resnet50("batch")), photos, answers, 128, **shared),
+    ]
+    turns = np.array([[each() for each in timers] for _ in range(5)])
+    for title, times in zip(["FP32", "UINT8"], turns.T, strict=True):
+        print(
+            f"FP16 from {title}, batch 128: {np.median(times):.3f} ms ({min(times):.3f} to {max(times):.3f})",
+            flush=True,
+        )
+    if not arguments.batches:
+        return 0
 
     largest = float(np.abs(images).max())
     levels = np.rint(images * (127 / largest)).astype(np.int8)
@@ -75,7 +91,7 @@ def main() -> int:
         options = options_for("int8", images, Path(folder))
         options |= {"input_formats": {INPUT: "int8"}, "tensor_ranges": {INPUT: largest}}
         for batch in arguments.batches:
-            time = milliseconds(model, levels, answers, batch, **options)
+            time = timer(model, levels, answers, batch, **options)()
             print(f"INT8 from INT8, batch {batch}: {time:.3f} ms, {1000 * batch / time:,.0f} images/s", flush=True)
     return 0
 

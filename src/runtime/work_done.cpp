@@ -10,11 +10,13 @@ namespace trivet::runtime {
 void WorkDone::add_turn(const plan::Plan& plan, const plan::Step& step, std::span<const int64_t> symbols) {
   last_ = &plan::select_variant(step, symbols);
   ++turns_;
+  product_ = &step;
   if (last_->tactic == plan::kJoinedTactic) return;
   operations_ += plan::total(step.work.operations, symbols);
   const plan::Step* const joined = plan::joined_step(plan, step, symbols);
   for (const plan::Step* next = joined; next != nullptr; next = plan::joined_step(plan, *next, symbols)) {
     operations_ += plan::total(next->work.operations, symbols);
+    if (!product_->operand_type) product_ = next;
   }
   if (joined == nullptr && !step.work.bytes.empty()) {
     bytes_ += plan::total(step.work.bytes, symbols);
@@ -28,9 +30,10 @@ void WorkDone::add_turn(const plan::Plan& plan, const plan::Step& step, std::spa
 
 StepWork WorkDone::described(const plan::Plan& plan, const plan::Step& step) const {
   const plan::Variant& variant = last_ != nullptr ? *last_ : step.variants.back();
+  const plan::Step& product = product_ != nullptr ? *product_ : step;
   return {.turns = turns_,
           .tactic = variant.tactic,
-          .precision = std::string(step.operand_type ? precision_of(plan, step, variant.action) : ""),
+          .precision = std::string(product.operand_type ? precision_of(plan, product, variant.action) : ""),
           .operations = operations_,
           .bytes = bytes_};
 }

@@ -15,6 +15,7 @@ class WorkDone {
 
  private:
   const plan::Variant* last_ = nullptr;
+  const plan::Step* product_ = nullptr;  // The first with operands, of the steps that its kernel did
   size_t turns_ = 0;
   double operations_ = 0, bytes_ = 0;
 };

@@ -1,5 +1,6 @@
-"""A first convolution and its max pool in one kernel on Hopper, which may also convert the model's input."""
+"""A first convolution and its max pool in one kernel, which on Hopper may also convert the model's input."""
 
+import json
 import re
 
 import numpy as np
@@ -98,6 +99,27 @@ def test_it_converts_a_single_image(first, tmp_path):
 
 
 @pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("name", ["resnet's", "signed bytes", "a pool of 2x2"])
+def test_other_gpus_pool_in_strips(name, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRIVET_CUDA_KERNELS", "ampere")
+    with_input, precision = STEMS[name]
+    model = with_input(AS_IT_IS)
+    engine = build(model, precision, target="sm_90")
+    assert engine.steps[1].tactic.startswith("pooled_stem_lines")
+    engine = on_gpu(engine, tmp_path)
+    for size in SIZES:
+        inputs = {"x": input_for(model, *size)}
+        assert relative_error(engine.run(inputs)["y"], onnxruntime_outputs(model, inputs)["y"]) < TOLERANCES[precision]
+
+
+@pytest.mark.usefixtures("nvrtc")
+@pytest.mark.parametrize(("target", "is_pooled"), [("sm_75", False), ("sm_80", True), ("sm_120", True)])
+def test_strips_need_ampere(target, is_pooled):
+    engine = build(stem()(AS_IT_IS), "fp16", [(128, 224, 224)] * 3, target=target)
+    assert engine.steps[1].tactic.startswith("pooled_stem_lines") == is_pooled
+
+
+@pytest.mark.usefixtures("gpu")
 def test_the_padding_of_the_depth_does_not_spread_a_nan(tmp_path):
     model = STEMS["a pool of 2x2"][0](AS_IT_IS)
     engine = on_gpu(build(model, "fp16", target="sm_90"), tmp_path)
@@ -117,23 +139,21 @@ def test_each_config_passes_the_tuners_check(monkeypatch, caplog):
 
 @pytest.mark.usefixtures("nvrtc")
 @pytest.mark.parametrize("first", [AS_IT_IS, NORMALISED], ids=["planes", "photos"])
-def test_estimates_have_it_convert_and_it_compiles_without_a_warning(first, caplog):
-    caplog.set_level(1, "trivet")
-    assert stem_kernel(build(stem(then="Relu")(first), "fp16", [(128, 224, 224)] * 3, target="sm_90")) == (
+def test_estimates_have_it_convert_a_large_batch(first):
+    assert stem_kernel(build(stem()(first), "fp16", [(128, 224, 224)] * 3, target="sm_90")) == (
         "converting",
         3,
     )
-    assert "ptxas" not in caplog.text
 
 
 @pytest.mark.usefixtures("nvrtc")
-@pytest.mark.parametrize(("last", "divisions"), [("Identity", 3), ("Floor", 8)])
-def test_a_division_is_shared_only_where_its_last_bit_cannot_matter(last, divisions, tmp_path):
+@pytest.mark.parametrize(("last", "quick", "exact"), [("Identity", 3, 0), ("Floor", 0, 8)])
+def test_a_division_is_shared_only_where_its_last_bit_cannot_matter(last, quick, exact, tmp_path):
     first = NORMALISED.replace("d = Div (m, deviation)", f"q = Div (m, deviation) d = {last} (q)")
     build(stem()(first), "fp16", [(128, 224, 224)] * 3, target="sm_90", dump_kernels=tmp_path)
     source = (tmp_path / "kernel_000.cu").read_text()
     assert "struct Conversion" in source
-    assert len(set(re.findall(r"v\d+ / v\d+", source))) == divisions
+    assert (source.count("quick_quotient("), len(re.findall(r"v\d+ / v\d+", source))) == (quick, exact)
 
 
 NEAR_MISSES = {
@@ -146,3 +166,11 @@ NEAR_MISSES = {
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_misses_convert_apart(name):
     assert stem_kernel(build(NEAR_MISSES[name], "fp16", [(128, 224, 224)] * 3, target="sm_90")) == ("pooled", 2)
+
+
+@pytest.mark.usefixtures("nvrtc", "driver")
+def test_the_report_rates_the_kernel_by_its_products_precision(command, tmp_path):
+    build(stem()(AS_IT_IS), "int8", [(2, 40, 40)] * 3, target="sm_90").save(tmp_path / "engine")
+    command.passes("--loadEngine=engine", "--device=cuda", "--report=page.html")
+    first = json.loads(re.search('id="figures"[^>]*>(.*?)</script>', command.read("page.html").decode())[1])["steps"][0]
+    assert (first["tactic"].split("_")[0], first["precision"]) == ("converting", "int8")

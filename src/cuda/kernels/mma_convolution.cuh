@@ -2,7 +2,8 @@
 // channels of one group, and the depth runs over the filter's taps and that group's input channels.
 //
 // A block has one tile. All its threads fill a ring of stages, and work out the padding, strides and taps themselves.
-// Each warp multiplies a part of the tile, and finishes it from its registers.
+// Each warp multiplies a part of the tile, and finishes it from its registers. Where tiles are few, kWarpsDeep warps
+// share such a part, and each takes some of every step's depth.
 //
 // Config gives the sizes and types, and Epilogue the function of each sum; see cuda/tactics/mma_convolution.cpp.
 #pragma once
@@ -54,15 +55,15 @@ struct MmaTensors {
 template <class Config, class Epilogue>
 class MmaConvolution : Config {
   using Config::kHasWindow, Config::kIsBatched, Config::kKeepsInL1, Config::kStages, Config::kStepBytes;
-  using Config::kWarpColumns, Config::kWarpRows, Config::kWarpsAcross, Config::kWarpsDown;
+  using Config::kWarpColumns, Config::kWarpRows, Config::kWarpsAcross, Config::kWarpsDeep, Config::kWarpsDown;
   using Result = typename Epilogue::Result;
   using Residual = typename Epilogue::Residual;
   using Operand = Fragment<Config>;
 
   static constexpr int kRows = kWarpsDown * kWarpRows, kColumns = kWarpsAcross * kWarpColumns;
-  static constexpr int kThreads = 32 * kWarpsDown * kWarpsAcross;
+  static constexpr int kLayerWarps = kWarpsDown * kWarpsAcross, kThreads = 32 * kLayerWarps * kWarpsDeep;
   static constexpr int kFilterAt = kRows * kStepBytes, kStageBytes = kFilterAt + kColumns * kStepBytes;
-  static constexpr int kSlices = kStepBytes / 32, kSlabs = kWarpRows / 16, kBands = kWarpColumns / 16;
+  static constexpr int kSlices = kStepBytes / 32 / kWarpsDeep, kSlabs = kWarpRows / 16, kBands = kWarpColumns / 16;
   // Together the threads copy kPassRows rows at a time: first the image's, and then the filter's.
   static constexpr int kStepPieces = kStepBytes / 16, kPassRows = kThreads / kStepPieces;
   static constexpr int kImagePasses = kRows / kPassRows, kPasses = kImagePasses + kColumns / kPassRows;
@@ -90,11 +91,13 @@ class MmaConvolution : Config {
 #pragma unroll
     for (int term = 0; term < Config::kTerms; ++term) add_term(sums, term);
     Copy<Config>::drain();
-    finish(sums, epilogue);
+    if constexpr (kWarpsDeep > 1) add_up_layers(sums);
+    if (layer() == 0) finish(sums, epilogue);
   }
 
  private:
-  static __forceinline__ int warp_row() { return threadIdx.x / 32 / kWarpsAcross * kWarpRows; }
+  static __forceinline__ int layer() { return kWarpsDeep > 1 ? threadIdx.x / 32 / kLayerWarps : 0; }
+  static __forceinline__ int warp_row() { return (threadIdx.x / 32 / kWarpsAcross - layer() * kWarpsDown) * kWarpRows; }
   static __forceinline__ int warp_column() { return threadIdx.x / 32 % kWarpsAcross * kWarpColumns; }
   __forceinline__ Pixel pixel_of(int row) const { return pixel_at(first_row_ + row, g_.height, g_.width); }
   __forceinline__ int first_channel() const { return group_ * g_.group_channels + first_column_; }
@@ -103,7 +106,7 @@ class MmaConvolution : Config {
   // Swizzled, so that the same piece of 8 rows lies in different banks.
   static __forceinline__ u32 place_in_stage(int row, int byte) {
     const u32 offset = row * kStepBytes + byte;
-    return offset ^ (offset >> 3 & (kStepBytes - 16));
+    return offset ^ (kStepBytes > 128 ? row % 8 * 16 : offset >> 3 & (kStepBytes - 16));
   }
 
   // A thread copies the same piece of every kPassRows-th row of each stage.
@@ -204,7 +207,8 @@ class MmaConvolution : Config {
 
   // A warp's operands for 32 bytes of depth.
   struct Slice {
-    __forceinline__ void load(u32 stage, int slice) {
+    __forceinline__ void load(u32 stage, int own_slice) {
+      const int slice = layer() * kSlices + own_slice;
       const u32 image = stage + (place_in_stage(warp_row() + Operand::left_row(), Operand::left_byte()) ^ slice * 32);
       const u32 filter = stage + kFilterAt +
                          (place_in_stage(warp_column() + Operand::right_row(), Operand::right_byte()) ^ slice * 32);
@@ -259,6 +263,37 @@ class MmaConvolution : Config {
       }
     }
     if (term + 1 < Config::kTerms) Copy<Config>::template wait_for_block<0>();
+  }
+
+  // Into the first, through the stages, and in a fixed order so that results repeat.
+  static __forceinline__ void add_up_layers(Sums& sums) {
+    using Part = Vector<typename Config::Sum, 4>;
+    constexpr int kLayerThreads = 32 * kLayerWarps, kSlabParts = kWarpColumns / 8, kParts = kSlabs * kSlabParts;
+    static_assert((kWarpsDeep - 1) * kRows * kColumns * 4 <= kStages * kStageBytes);
+    const auto place = [](int layer, int part) {
+      return start_of_shared_memory() +
+             (((layer - 1) * kParts + part) * kLayerThreads + threadIdx.x % kLayerThreads) * 16;
+    };
+    __syncthreads();
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      Part own;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) own.lanes[i] = sums[part / kSlabParts][part % kSlabParts * 4 + i];
+      if (layer() > 0) store_shared(place(layer(), part), own.words[0]);
+    }
+    __syncthreads();
+    if (layer() > 0) return;
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+#pragma unroll
+      for (int from = 1; from < kWarpsDeep; ++from) {
+        Part other;
+        other.words[0] = load_shared(place(from, part));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[part / kSlabParts][part % kSlabParts * 4 + i] += other.lanes[i];
+      }
+    }
   }
 
   __forceinline__ const Residual* residual_at(int row, int channel) const {

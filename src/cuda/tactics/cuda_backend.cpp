@@ -97,7 +97,7 @@ class CudaBackend final : public lower::Backend {
   }
 
   bool has_tactic_for_pool(graph::Value pool) const override {
-    return generation_ == Generation::Hopper && may_follow_stem(pool);
+    return generation_ != Generation::Turing && may_follow_stem(pool);
   }
 
   void add_pool(graph::Value pool, const lower::View& result, lower::StepBuilder& builder) override {

@@ -104,7 +104,8 @@ class KernelWriter {
                      index_types(), block_threads(), plan::kKernelEntry, join(parameters, ", "), body_);
   }
 
-  FunctionSource write_function(std::string_view name) {
+  FunctionSource write_function(std::string_view name, bool may_round_quotients) {
+    may_round_quotients_ = may_round_quotients;
     write_columns();
     for (loop::ValueId id = 0; id < std::ssize(program_.nodes); ++id) write_node(id);
     const loop::Store& store = program_.stores.front();
@@ -413,6 +414,9 @@ class KernelWriter {
       argument_type = program_.nodes[arg].type;
     }
     if (is_small_[id] && (node.op == Op::Min || node.op == Op::Max)) return small_extreme(node.op, args[0], args[1]);
+    if (may_round_quotients_ && node.op == Op::Div && widened(node.type) == DType::Float32) {
+      return formatted("quick_quotient({})", join(args, ", "));
+    }
     return scalar_expression(node, argument_type, args);
   }
 
@@ -435,7 +439,7 @@ class KernelWriter {
   }
 
   const loop::Program& program_;
-  bool has_rows_;
+  bool has_rows_, may_round_quotients_ = false;
   int width_, lanes_, team_, spacing_;  // A thread's lanes are runs of `width_` neighbours.
   std::optional<int> across_;
   Dim row_vectors_;
@@ -463,9 +467,10 @@ LoopKernel generate_loop_kernel(const plan::LoopCall& call, const LoopSchedule& 
   return kernel;
 }
 
-LoopFunction generate_loop_function(std::string_view name, const plan::LoopCall& call, int lanes) {
+LoopFunction generate_loop_function(std::string_view name, const plan::LoopCall& call, int lanes,
+                                    bool may_round_quotients) {
   KernelWriter writer(call.program, {.lanes = lanes});
-  LoopFunction function{writer.write_function(name)};
+  LoopFunction function{writer.write_function(name, may_round_quotients)};
   for (int i = 0; i < std::ssize(call.operands); ++i) {
     if (i != call.program.stores.front().operand) function.arguments.emplace_back(plan::Address{call.operands[i], 0});
   }

@@ -25,10 +25,11 @@ struct Config {
   int stages;                // At most
   int blocks;                // On one multiprocessor, at most
   bool keeps_in_l1 = false;  // If it has a window: a narrow tile's time goes in fetching each pixel for each tap.
+  int warps_deep = 1;        // That share each step's depth
 
   int rows() const { return warps_down * warp_rows; }
   int columns() const { return warps_across * warp_columns; }
-  int warps() const { return warps_down * warps_across; }
+  int warps() const { return warps_down * warps_across * warps_deep; }
   int stage_bytes() const { return (rows() + columns()) * step_bytes; }
   std::string name() const {
     return formatted("mma_{}x{}x{}_warps{}_stages{}{}", rows(), columns(), step_bytes, warps(), stages,
@@ -48,14 +49,22 @@ constexpr Config kAmpereConfigs[] = {
     {4, 1, 32, 64, 128, 3, 3},
     {4, 1, 32, 64, 64, 3, 3},
     {2, 2, 32, 64, 128, 3, 3},
+    // Short depths, whose time goes in moving the residual and the result.
+    {2, 2, 32, 64, 64, 2, 4},
+    {2, 2, 32, 32, 64, 2, 6},
     // Narrow results, and groups.
     {4, 1, 64, 32, 64, 3, 3, true},
     {4, 1, 32, 32, 64, 3, 4, true},
     // About one tile for each multiprocessor, where two blocks on the same one would leave another idle.
     {2, 2, 32, 64, 128, 5, 1},
+    // The same with two warps for each tensor core, so that one multiplies while the other waits.
+    {2, 2, 48, 64, 128, 5, 1, false, 2},
+    {2, 2, 32, 64, 256, 3, 1, false, 2},
     // Small problems, which wait for memory.
     {2, 2, 32, 32, 128, 4, 3},
     {2, 1, 16, 32, 128, 6, 2},
+    {2, 2, 32, 32, 256, 4, 1, false, 2},
+    {1, 1, 32, 32, 256, 6, 2, false, 4},
 };
 
 // A step's operands pass through registers, which leaves fewer for sums.
@@ -120,6 +129,7 @@ std::vector<Config> configs_for(const Problem& problem, const plan::Target& targ
   std::vector<Config> configs;
   for (Config config : is_turing ? Configs(kTuringConfigs) : Configs(kAmpereConfigs)) {
     if (config.columns() > 32 && config.columns() / 2 >= problem.group_channels.range().max) continue;
+    if (config.warps_deep > 1 && problem.steps(0, config).range().max < 2) continue;
     config.keeps_in_l1 &= problem.has_window;
     constexpr int kMostRegisters = 248;
     const int needed = (registers(problem, config) + 7) / 8 * 8;
@@ -152,6 +162,7 @@ extern "C" __global__ void __launch_bounds__({}, {})
                    element_type(type), is_float(type) ? "float" : "int",
                    constant_members({{"kWarpsDown", config.warps_down},
                                      {"kWarpsAcross", config.warps_across},
+                                     {"kWarpsDeep", config.warps_deep},
                                      {"kWarpRows", config.warp_rows},
                                      {"kWarpColumns", config.warp_columns},
                                      {"kStepBytes", config.step_bytes},
@@ -234,7 +245,8 @@ double microseconds(const Problem& problem, const Config& config, const plan::Ta
       kResultCost * sums * (size_of(problem.product.result_type) + problem.product.residual_size());
   const double multiplies = sums * config.step_bytes / mma_product_rate(target);
   const double reads =
-      (config.warps() * (config.warp_rows + config.warp_columns) * config.step_bytes + bytes) / kSharedRate;
+      (config.warps_down * config.warps_across * (config.warp_rows + config.warp_columns) * config.step_bytes + bytes) /
+      kSharedRate;
   const double step = soft_maximum({multiplies, reads}), epilogue = sums / 16;
 
   const double tiles = value(problem.tiles(config)), busiest = std::ceil(tiles / target.multiprocessors);

@@ -6,7 +6,6 @@
 #include "base/dtype.h"
 #include "base/text.h"
 #include "cuda/tactics/convolution_call.h"
-#include "cuda/tactics/pooled_patches.h"
 #include "cuda/tactics/scalar_source.h"
 #include "cuda/tactics/tuned_source.h"
 #include "graph/build.h"
@@ -42,7 +41,8 @@ bool reads_cells(const lower::StoredProduct::Term& term) {
 bool can_pool(const ConvolutionOperands& product, const StoredPool& pool) {
   const lower::StoredProduct& stored = product.stored;
   const lower::View& between = stored.result;
-  if (stored.is_batched || stored.terms.size() != 1 || !has_only_channel_constants(product)) return false;
+  if (stored.is_batched || stored.terms.size() != 1 || stored.group_inputs != 0 || !has_only_channel_constants(product))
+    return false;
   const loop::Program& epilogue = stored.epilogue;
   const loop::Node& last = epilogue.nodes[vector_store(epilogue, epilogue.stores.front(), 4).value];
   return is_same_image(pool.image, between) && size_of(between.type) <= 2 &&
@@ -145,7 +145,7 @@ std::function<double(std::span<const int64_t>)> pool_estimate(const StoredPool& 
 std::vector<Tactic> pooled_stem_tactics(const ConvolutionOperands& product, const StoredPool& pool,
                                         const plan::Target& target) {
   if (!can_pool(product, pool)) return {};
-  std::vector<Tactic> tactics = pooled_patch_tactics(product, pool, target);
+  std::vector<Tactic> tactics;
   const double turn = 400.0 + 200.0 * static_cast<double>(chunks(product.stored.terms.front()));  // In cycles
   for (const int band_lines : {1, 2, 4, 8, 14, 28, 56}) {
     plan::CudaCall call = stem_call(product, pool, band_lines);

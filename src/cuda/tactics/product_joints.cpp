@@ -20,12 +20,16 @@ lower::Joint ProductJoints::add_product(Product product) {
 }
 
 void ProductJoints::add_pool(const StoredPool& pool, lower::Choice& choice) {
-  if (!recent_.empty() && end_with_wgmma(1)) {
+  if (!recent_.empty() && earlier(0).kernel != ProductKernel::Depthwise) {
     const ConvolutionOperands& stem = earlier(0).operands;
     lower::Joint joint{.between = stem.stored.result.buffer, .stores_between = false, .has_small_filters = true};
     choice.with_previous = joint;
-    add_candidates(choice.with_previous.candidates, pooled_stem_tactics(stem, pool, target_), kernels_);
-    if (conversion_ && recent_.size() == 1 && !choice.with_previous.candidates.empty()) {
+    std::vector<Tactic> in_strips = pooled_stem_tactics(stem, pool, target_);
+    const bool has_patches = !in_strips.empty() && end_with_wgmma(1);
+    if (has_patches)
+      add_candidates(choice.with_previous.candidates, pooled_patch_tactics(stem, pool, target_), kernels_);
+    add_candidates(choice.with_previous.candidates, std::move(in_strips), kernels_);
+    if (has_patches && conversion_ && recent_.size() == 1) {
       joint.first_of_three = stem.stored.terms.front().image.buffer;
       joint.stores_second = false;
       add_candidates(joint.candidates, converting_stem_tactics(*conversion_, stem, pool, target_), kernels_);

@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/text.h"
+#include "cuda/tactics/stem_conversion.h"
 #include "cuda/tactics/tensor_maps.h"
 #include "cuda/tactics/tuned_source.h"
 #include "cuda/tactics/whole_parts.h"
@@ -53,7 +54,7 @@ std::optional<StemCells> computed_cells(const ConvolutionOperands& product, cons
   const auto across = static_cast<int>(taps_across);
   const int planes = 2 * pieces + pieces % 2 + pieces * across % 2;
 
-  LoopFunction function = generate_loop_function("Conversion", conversion, lanes);
+  LoopFunction function = generate_loop_function("Conversion", conversion, lanes, is_smooth(conversion.program));
   function.source.parameters += ", int lines, int width";
   function.source.arguments = formatted("lines, width, {{{}}}", function.source.arguments);
   function.arguments.insert(function.arguments.end(), {plan::Int32s{{cells[1]}}, plan::Int32s{{cells[2]}}});

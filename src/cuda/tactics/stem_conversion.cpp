@@ -19,16 +19,6 @@ std::span<const loop::Bound> padding_bounds(const loop::Program& program) {
   return condition.op == Op::InBounds ? std::span(condition.bounds) : std::span<const loop::Bound>();
 }
 
-// Whether no step could make much of an error in the last bit.
-bool is_smooth(const loop::Program& program) {
-  return is_short_float(program.operands[program.stores.front().operand]) &&
-         std::ranges::all_of(program.nodes, [&](const loop::Node& node) {
-           if (node.op == Op::Select) return program.nodes[node.args[0]].op == Op::InBounds;
-           const bool is_arithmetic = node.op == Op::Cast || (node.op >= Op::Add && node.op <= Op::Div);
-           return !is_scalar_function(node.op) || (is_arithmetic && is_plain_float(node.type));
-         });
-}
-
 template <class Test>
 void multiply_by_reciprocals(loop::Program& program, Test is_shared) {
   std::vector<loop::Node> nodes;
@@ -94,6 +84,15 @@ void share_constants(plan::LoopCall& call, std::span<const plan::Buffer> buffers
 }
 
 }  // namespace
+
+bool is_smooth(const loop::Program& program) {
+  return is_short_float(program.operands[program.stores.front().operand]) &&
+         std::ranges::all_of(program.nodes, [&](const loop::Node& node) {
+           if (node.op == Op::Select) return program.nodes[node.args[0]].op == Op::InBounds;
+           const bool is_arithmetic = node.op == Op::Cast || (node.op >= Op::Add && node.op <= Op::Div);
+           return !is_scalar_function(node.op) || (is_arithmetic && is_plain_float(node.type));
+         });
+}
 
 std::optional<plan::LoopCall> as_conversion(const plan::LoopCall& call, std::span<const plan::Buffer> buffers) {
   // Patches overlap, so most cells are computed twice.
