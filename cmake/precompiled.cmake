@@ -1,5 +1,5 @@
-# Most of a short source's compile time goes on the standard headers. The linter reads each source without these, so a
-# missing #include is still found.
+# Most of a short source's compile time goes on the standard headers. A build with Clang has none precompiled,
+# and so finds a missing #include.
 function(trivet_precompile_headers target)
   # ccache cannot reuse Clang's.
   if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
