@@ -92,3 +92,9 @@ class Command:
 
     def _files(self):
         return {file: file.read_bytes() for file in self.folder.rglob("*") if file.is_file()}
+
+
+def reported_steps(command, engine):
+    """The figures that the report gives for each step of a GPU's engine."""
+    command.passes(f"--loadEngine={engine}", "--device=cuda", "--report=page.html")
+    return json.loads(re.search('id="figures"[^>]*>(.*?)</script>', command.read("page.html").decode())[1])["steps"]

@@ -1,11 +1,9 @@
 """Kernels that do two steps at once: where they are offered, and that they give the two steps' answers."""
 
-import json
-import re
-
 import pytest
 
 import trivet
+from command_helpers import reported_steps
 from onnx_helpers import filter_of, normal, onnxruntime_outputs, parse, relative_error
 from timing_caches import offered, with_winner
 
@@ -115,8 +113,7 @@ def test_the_report_gives_both_steps_work_to_the_first(caplog, command, tmp_path
 
     def steps_with(tactic):
         build(case, "fp16", timing_cache=with_winner(cache, tactic, CHOICES)).save(tmp_path / "engine")
-        command.passes("--loadEngine=engine", "--device=cuda", "--report=page.html")
-        return json.loads(re.search('id="figures"[^>]*>(.*?)</script>', command.read("page.html").decode())[1])["steps"]
+        return reported_steps(command, "engine")
 
     joined, apart = steps_with(offered(caplog)[0]), steps_with("apart")
     second = [step["tactic"] for step in joined].index("in_previous_step")

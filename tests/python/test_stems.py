@@ -1,12 +1,12 @@
 """A first convolution and its max pool in one kernel, which on Hopper may also convert the model's input."""
 
-import json
 import re
 
 import numpy as np
 import pytest
 
 import trivet
+from command_helpers import reported_steps
 from onnx_helpers import filter_of, normal, onnxruntime_outputs, parse, relative_error
 
 TOLERANCES = {"fp16": 2e-3, "bf16": 2e-2, "int8": 5e-2}
@@ -64,6 +64,12 @@ def stem_kernel(engine):
     return found and (found[1], len(found[0].split()))
 
 
+def check(engine, model, precision, sizes):
+    for size in sizes:
+        inputs = {"x": input_for(model, *size)}
+        assert relative_error(engine.run(inputs)["y"], onnxruntime_outputs(model, inputs)["y"]) < TOLERANCES[precision]
+
+
 def on_gpu(engine, folder):
     engine.save(folder / "engine")
     return trivet.load(folder / "engine")
@@ -81,10 +87,7 @@ def test_it_is_right_at_every_size(name, first, kernel, tmp_path):
     model = with_input(first)
     engine = build(model, precision, target="sm_90")
     assert stem_kernel(engine) == kernel
-    engine = on_gpu(engine, tmp_path)
-    for size in SIZES:
-        inputs = {"x": input_for(model, *size)}
-        assert relative_error(engine.run(inputs)["y"], onnxruntime_outputs(model, inputs)["y"]) < TOLERANCES[precision]
+    check(on_gpu(engine, tmp_path), model, precision, SIZES)
 
 
 @pytest.mark.usefixtures("gpu")
@@ -93,9 +96,7 @@ def test_it_converts_a_single_image(first, tmp_path):
     model, size = stem()(first), (1, 301, 250)
     engine = build(model, "fp16", [size] * 3, target="sm_90")
     assert stem_kernel(engine) == ("converting", 3)
-    inputs = {"x": input_for(model, *size)}
-    found = on_gpu(engine, tmp_path).run(inputs)["y"]
-    assert relative_error(found, onnxruntime_outputs(model, inputs)["y"]) < TOLERANCES["fp16"]
+    check(on_gpu(engine, tmp_path), model, "fp16", [size])
 
 
 @pytest.mark.usefixtures("gpu")
@@ -106,10 +107,7 @@ def test_other_gpus_pool_in_strips(name, monkeypatch, tmp_path):
     model = with_input(AS_IT_IS)
     engine = build(model, precision, target="sm_90")
     assert engine.steps[1].tactic.startswith("pooled_stem_lines")
-    engine = on_gpu(engine, tmp_path)
-    for size in SIZES:
-        inputs = {"x": input_for(model, *size)}
-        assert relative_error(engine.run(inputs)["y"], onnxruntime_outputs(model, inputs)["y"]) < TOLERANCES[precision]
+    check(on_gpu(engine, tmp_path), model, precision, SIZES)
 
 
 @pytest.mark.usefixtures("nvrtc")
@@ -171,6 +169,5 @@ def test_near_misses_convert_apart(name):
 @pytest.mark.usefixtures("nvrtc", "driver")
 def test_the_report_rates_the_kernel_by_its_products_precision(command, tmp_path):
     build(stem()(AS_IT_IS), "int8", [(2, 40, 40)] * 3, target="sm_90").save(tmp_path / "engine")
-    command.passes("--loadEngine=engine", "--device=cuda", "--report=page.html")
-    first = json.loads(re.search('id="figures"[^>]*>(.*?)</script>', command.read("page.html").decode())[1])["steps"][0]
+    first = reported_steps(command, "engine")[0]
     assert (first["tactic"].split("_")[0], first["precision"]) == ("converting", "int8")
