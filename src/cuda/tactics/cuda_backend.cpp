@@ -24,6 +24,7 @@
 #include "cuda/tactics/patch_convolution.h"
 #include "cuda/tactics/pooled_stem.h"
 #include "cuda/tactics/product_joints.h"
+#include "cuda/tactics/stem_conversion.h"
 #include "cuda/tactics/toeplitz_depthwise.h"
 #include "shape/optimum.h"
 
@@ -148,9 +149,10 @@ class CudaBackend final : public lower::Backend {
   }
 
   void add_loop(plan::LoopCall call, std::span<const plan::Buffer> buffers, lower::StepBuilder& builder) override {
-    product_joints_.add_loop(call, buffers);
+    const auto conversion = generation_ == Generation::Hopper ? as_conversion(call, buffers) : std::nullopt;
+    product_joints_.add_loop(conversion);
     plan::Action plain = loop_action(call);
-    std::optional<lower::Choice> choice = loop_joints_.add_loop(call, plain, buffers);
+    std::optional<lower::Choice> choice = loop_joints_.add_loop(call, plain, buffers, conversion.has_value());
     if (choice) return builder.add_step(std::move(*choice));
     builder.add_step(std::string(lower::kLoopTactic), std::move(plain));
   }

@@ -2,12 +2,11 @@
 
 #include "cuda/tactics/channel_means.h"
 #include "cuda/tactics/pointwise_joints.h"
-#include "cuda/tactics/stem_conversion.h"
 
 namespace trivet::cuda {
 
 std::optional<lower::Choice> LoopJoints::add_loop(const plan::LoopCall& call, const plan::Action& plain,
-                                                  std::span<const plan::Buffer> buffers) {
+                                                  std::span<const plan::Buffer> buffers, bool is_conversion) {
   if (const std::optional<Prologue> prologue = as_prologue(call, buffers)) {
     remember(*prologue);
     return choice_for(call, plain, prologue->image.count * (4 * prologue->image.length));
@@ -15,7 +14,7 @@ std::optional<lower::Choice> LoopJoints::add_loop(const plan::LoopCall& call, co
   const std::optional<Mean> mean = as_mean(call);
   if (!mean) {
     add_other_step();
-    if (generation_ != Generation::Hopper || !as_conversion(call, buffers)) return std::nullopt;
+    if (!is_conversion) return std::nullopt;
     return choice_for(call, plain, 4 * element_count(call.program.extents));
   }
   lower::Choice choice = choice_for(call, plain, bytes_read(*mean));

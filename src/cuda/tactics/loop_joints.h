@@ -18,7 +18,7 @@ class LoopJoints {
 
   // Nothing for a loop that no tuned kernel could do. `plain` runs it as it is.
   std::optional<lower::Choice> add_loop(const plan::LoopCall& call, const plan::Action& plain,
-                                        std::span<const plan::Buffer> buffers);
+                                        std::span<const plan::Buffer> buffers, bool is_conversion);
   // It leaves the joint alone if it has nothing to offer.
   void add_product(const ConvolutionOperands& product, lower::Joint& joint);
   void add_other_step() { remember({}); }

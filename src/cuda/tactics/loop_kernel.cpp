@@ -1,481 +1,104 @@
 #include "cuda/tactics/loop_kernel.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
-#include "base/dtype.h"
 #include "base/text.h"
-#include "cuda/tactics/index_source.h"
-#include "cuda/tactics/scalar_source.h"
-#include "loop/builder.h"
-#include "loop/row_reductions.h"
+#include "cuda/tactics/point_writer.h"
 
 namespace trivet::cuda {
 namespace {
 
-using loop::Op;
-
 constexpr int kThreads = 256;
-constexpr int64_t kLongSum = 16384;
 
 // How many threads of a transpose are side by side in a row of its result.
 int64_t transposed_run(const Dim& row_vectors) { return std::clamp<int64_t>(row_vectors.range().max, 1, 4); }
 
-// By node: whether it is sure to fit in 32 bits. Comparing all 64 takes four times the instructions, which would be
-// most of the work of an 8-bit pool.
-std::vector<bool> small_integers(const loop::Program& program) {
-  std::vector<bool> small;
-  for (const loop::Node& node : program.nodes) {
-    const auto picks = [](Op op) { return op == Op::Min || op == Op::Max; };
-    bool fits = false;
-    if (node.op == Op::Load || node.op == Op::Saturate) fits = bits_of(node.type) < 32;
-    if (node.op == Op::Constant) fits = std::in_range<int16_t>(node.integer);
-    if (node.op == Op::Select) fits = small[node.args[1]] && small[node.args[2]];
-    if (picks(node.op)) fits = small[node.args[0]] && small[node.args[1]];
-    if (node.op == Op::Reduce && picks(static_cast<Op>(node.integer))) {
-      fits = small[node.args[0]] && provably_less(0, program.extents[program.nodes[node.args[1]].integer]);
-    }
-    small.push_back(fits && widened(node.type) == DType::Int64);
-  }
-  return small;
-}
-
-std::string small_extreme(Op function, const std::string& a, const std::string& b) {
-  return formatted("{}(int({}), int({}))", function == Op::Min ? "minimum" : "maximum", a, b);
-}
-
-// The same bound, spelt alike for all the indices in an aligned run of up to `longest` that no edge divides.
-loop::Bound at_start_of_run(const loop::Bound& bound, int longest) {
-  const int64_t offset = bound.index.constant_term();
-  for (int run = longest; run > 1; run /= 2) {
-    if (provably_multiple(bound.index - offset, run) && provably_multiple(bound.extent, run)) {
-      return {bound.index - mod(offset, run), bound.extent};
-    }
-  }
-  return bound;
-}
-
-// Writes each node once for each lane, with the lane's own index worked out here. Lanes that turn out equal share one
-// line, and those that turn out adjacent share one wide access. Where a team has a whole row, a row reduction's
-// turns are the lanes themselves, so what several of them read is loaded once.
+// Deals the points to the threads.
 class KernelWriter {
  public:
-  KernelWriter(const loop::Program& program, const LoopSchedule& schedule)
-      : program_(program),
-        has_rows_(schedule.runs > 0),
-        width_(schedule.lanes),
-        lanes_(width_ * std::max(schedule.runs, 1)),
+  KernelWriter(const plan::LoopCall& call, const LoopSchedule& schedule)
+      : points_(call, schedule),
+        rank_(call.program.rank),
         team_(schedule.team),
-        spacing_(schedule.spread ? kWarp / schedule.team : 1),
+        has_rows_(schedule.runs > 0),
         across_(schedule.across),
-        shared_loops_(has_rows_ ? row_reductions(program) : shared_loops(program)),
-        is_small_(small_integers(program)),
-        extents_(program.extents.begin(), program.extents.begin() + program.rank),
-        names_(program.nodes.size()),
-        next_variable_(static_cast<int>(program.extents.size())) {
-    if (width_ > 1) extents_.back() = floor_div(extents_.back(), width_);
-    if (across_)
-      row_vectors_ = std::exchange(extents_.back(), round_up(extents_.back(), transposed_run(extents_.back())));
-    if (has_rows_) {
-      row_vectors_ = std::exchange(extents_.back(), min(extents_.back(), 1));
-    }
+        extents_(call.program.extents.begin(), call.program.extents.begin() + rank_) {
+    if (rank_ > 0) extents_.back() = points_.row_vectors();
+    if (across_) extents_.back() = round_up(extents_.back(), transposed_run(extents_.back()));
+    if (has_rows_) extents_.back() = min(extents_.back(), 1);
   }
 
-  Dim threads() const { return element_count(extents_) * team_; }
-  int block_threads() const { return team_ > kWarp ? team_ : kThreads; }
-  const IndexPrinter& indices() const { return indices_; }
+  LoopKernel write(std::span<const loop::Store> stores) {
+    const Dim threads = element_count(extents_) * team_;
+    (void)points_.print(threads);  // Threads are numbered in the index type too.
+    write_start();
+    if (has_rows_) points_.write_early_loads();
+    points_.write_nodes();
+    if (team_ > 1 && !has_rows_) points_.line("if (member != 0) return;");
+    for (const loop::Store& store : stores) points_.write_store(store);
 
-  std::string write() {
-    (void)indices_.print(threads());  // Threads are numbered in the index type too.
-    write_point();
-    if (has_rows_) write_early_loads();
-    for (loop::ValueId id = 0; id < std::ssize(program_.nodes); ++id) write_node(id);
-    if (team_ > 1 && !has_rows_) line("if (member != 0) return;");
-    for (const loop::Store& store : program_.stores) write_store(store);
-
+    plan::CudaCall call{.blocks = ceil_div(threads, block_threads()), .threads = block_threads()};
     std::vector<std::string> parameters;
-    for (size_t i = 0; i < program_.operands.size(); ++i) {
-      // Not __restrict__, which would let the compiler load before the wait for earlier kernels.
-      parameters.push_back(formatted("{}* operand{}", element_type(program_.operands[i]), i));
+    for (const auto& [type, name, argument] : points_.parameters()) {
+      parameters.push_back(formatted("{} {}", type, name));
+      call.arguments.push_back(argument);
     }
-    for (const auto& symbol : indices_.symbols()) parameters.push_back(formatted("i64 s{}", symbol.first));
-    return formatted("#include \"narrow.cuh\"\n{}extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
-                     index_types(), block_threads(), plan::kKernelEntry, join(parameters, ", "), body_);
-  }
-
-  FunctionSource write_function(std::string_view name, bool may_round_quotients) {
-    may_round_quotients_ = may_round_quotients;
-    write_columns();
-    for (loop::ValueId id = 0; id < std::ssize(program_.nodes); ++id) write_node(id);
-    const loop::Store& store = program_.stores.front();
-    line(vector_store_to("to", store, 0));
-
-    FunctionSource source;
-    std::string members, variables;
-    const auto add_member = [&](const std::string& type, const std::string& member) {
-      members += formatted("  {} {};\n", type, member);
-      source.parameters += formatted(", {} loop_{}", type, member);
-      source.arguments += formatted("loop_{}, ", member);
-    };
-    for (int i = 0; i < std::ssize(program_.operands); ++i) {
-      if (i != store.operand)
-        add_member(formatted("{}*", element_type(program_.operands[i])), formatted("operand{}", i));
-    }
-    for (const auto& symbol : indices_.symbols()) add_member("i64", formatted("s{}", symbol.first));
-    for (int i = 0; i < program_.rank; ++i) variables += formatted("Index i{}, ", i);
-    source.definition = formatted(
-        "struct {} {{\n{}using Element = {};\n{}__forceinline__ void operator()({}Element* to) const {{\n{}}}\n}};\n",
-        name, index_types(), element_type(program_.operands[store.operand]), members, variables, body_);
-    return source;
+    return {
+        formatted("#include \"narrow.cuh\"\n{}extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n",
+                  points_.index_types(), block_threads(), plan::kKernelEntry, join(parameters, ", "), points_.body()),
+        std::move(call)};
   }
 
  private:
-  std::string index_types() const {
-    return indices_.needs_64_bits() ? "using Index = i64;\nusing Unsigned = u64;\n"
-                                    : "using Index = int;\nusing Unsigned = u32;\n";
-  }
+  int block_threads() const { return team_ > kWarp ? team_ : kThreads; }
 
-  void line(const std::string& text) { body_ += std::string(2 * scopes_.size(), ' ') + text + '\n'; }
-
-  // The name of a constant with this value, declared here unless an enclosing scope has one.
-  std::string define(std::string_view type, const std::string& expression) {
-    const std::string key = formatted("{} {}", type, expression);
-    for (const auto& scope : scopes_) {
-      if (const auto found = scope.find(key); found != scope.end()) return found->second;
-    }
-    const std::string name = formatted("v{}", next_name_++);
-    line(formatted("const {} {} = {};", type, name, expression));
-    return scopes_.back()[key] = name;
-  }
-
-  void write_point() {
-    line("let_next_kernel_start();");
-    line(formatted("Unsigned rest = Unsigned(blockIdx.x) * {} + threadIdx.x;", block_threads()));
+  void write_start() {
+    points_.line("let_next_kernel_start();");
+    points_.line(formatted("Unsigned rest = Unsigned(blockIdx.x) * {} + threadIdx.x;", block_threads()));
     if (team_ > 1 || has_rows_) {
-      line(formatted("const Index member = rest / {} % {};", spacing_, team_));
-      line(formatted("rest = rest / {0} * {1} + rest % {1};", spacing_ * team_, spacing_));
+      points_.line(formatted("const Index member = rest / {} % {};", points_.spacing(), team_));
+      points_.line(formatted("rest = rest / {0} * {1} + rest % {1};", points_.spacing() * team_, points_.spacing()));
     }
-    write_columns();
-    if (has_rows_) write_prefetches();
-    line("wait_for_earlier_kernels();");
-    line(formatted("if (rest >= Unsigned({})) return;", indices_.print(element_count(extents_))));
+    points_.write_columns();
+    if (has_rows_) points_.write_prefetches();
+    points_.line("wait_for_earlier_kernels();");
+    points_.line(formatted("if (rest >= Unsigned({})) return;", points_.print(element_count(extents_))));
     write_variables();
   }
 
   // Takes them from the thread's number, the one that changes fastest first.
   void write_variables() {
     std::vector<std::pair<std::string, Dim>> digits;
-    for (int variable = program_.rank - (has_rows_ ? 2 : 1); variable >= 0; --variable) {
+    for (int variable = rank_ - (has_rows_ ? 2 : 1); variable >= 0; --variable) {
       if (variable != across_) digits.emplace_back(formatted("i{}", variable), extents_[variable]);
     }
-    const int64_t run = transposed_run(row_vectors_);
+    const int64_t run = transposed_run(points_.row_vectors());
     if (across_) {
-      digits.front() = {"run", ceil_div(row_vectors_, run)};
+      digits.front() = {"run", ceil_div(points_.row_vectors(), run)};
       digits.insert(digits.begin(), {{"in_run", run}, {formatted("i{}", *across_), extents_[*across_]}});
     }
     for (size_t i = 0; i + 1 < digits.size(); ++i) {
-      line(formatted("const Index {0} = rest % Unsigned({1}); rest /= Unsigned({1});", digits[i].first,
-                     indices_.print(digits[i].second)));
+      points_.line(formatted("const Index {0} = rest % Unsigned({1}); rest /= Unsigned({1});", digits[i].first,
+                             points_.print(digits[i].second)));
     }
-    if (!digits.empty()) line(formatted("const Index {} = rest;", digits.back().first));
+    if (!digits.empty()) points_.line(formatted("const Index {} = rest;", digits.back().first));
     if (!across_) return;
-    line(formatted("const Index i{} = run * {} + in_run;", program_.rank - 1, run));
-    line(formatted("if (i{} >= {}) return;", program_.rank - 1, indices_.print(row_vectors_)));
+    points_.line(formatted("const Index i{} = run * {} + in_run;", rank_ - 1, run));
+    points_.line(formatted("if (i{} >= {}) return;", rank_ - 1, points_.print(points_.row_vectors())));
   }
 
-  // The innermost variable of each lane. Runs past the end of a row repeat its last one.
-  void write_columns() {
-    if (program_.rank == 0) return;
-    std::vector<Dim>& columns = bound_[program_.rank - 1];
-    for (int run = 0; run < lanes_ / width_; ++run) {
-      const int variable = has_rows_ ? next_variable_++ : program_.rank - 1;
-      if (has_rows_) {
-        line(formatted("const Index i{} = minimum(Index(member + {}), Index({} - 1));", variable, run * team_,
-                       indices_.print(row_vectors_)));
-      }
-      const Dim first = Dim::variable(variable, has_rows_ || across_ ? row_vectors_ : extents_.back()) * width_;
-      for (int lane = 0; lane < width_; ++lane) columns.push_back(first + lane);
-    }
-    if (!has_rows_) return;
-    for (const loop::ValueId loop : shared_loops_) bound_[static_cast<int>(program_.nodes[loop].integer)] = columns;
-  }
-
-  std::string is_in_row(int lane) {
-    const int first = lane / width_ * team_;
-    if (provably_at_most(first + team_, row_vectors_)) return "true";
-    return define("bool", formatted("member + {} < {}", first, indices_.print(row_vectors_)));
-  }
-
-  // Whether the load's place follows from the column, and these variables of the point.
-  bool is_plain_load(const loop::Node& node, int point_variables) const {
-    for (int variable = point_variables; variable < std::ssize(program_.extents); ++variable) {
-      if (node.index.uses_variable(variable) && !bound_.contains(variable)) return false;
-    }
-    return node.op == Op::Load && node.bounds.empty();
-  }
-
-  // What all rows read, such as a norm's scales, is seldom in the cache.
-  void write_prefetches() {
-    for (const loop::Node& node : program_.nodes) {
-      for (int lane = 0; is_plain_load(node, 0) && node.index.uses_variables() && lane < lanes_; lane += width_) {
-        line(formatted("if (blockIdx.x == 0) prefetch_to_cache(operand{} + ({}));", node.integer,
-                       indices_.print(in_lane(node.index, lane))));
-      }
-    }
-  }
-
-  // The compiler moves no load above a reduction, and each trip to memory after one would add to the time.
-  void write_early_loads() {
-    for (const loop::Node& node : program_.nodes) {
-      if (is_plain_load(node, program_.rank)) write_load(node);
-    }
-  }
-
-  Dim in_lane(const Dim& index, int lane) const {
-    if (!index.uses_variables()) return index;
-    return rejoin(index.substitute([&](const Atom& atom) -> std::optional<Dim> {
-      if (atom.kind != Atom::Kind::Variable) return std::nullopt;
-      const auto bound = bound_.find(atom.id);
-      return bound != bound_.end() ? std::optional(bound->second[lane]) : std::nullopt;
-    }));
-  }
-
-  // Equal values share a variable. So a row that is looked up once is still read in vectors, and just once.
-  void write_bind(const loop::Node& node) {
-    const Dim& extent = program_.extents[node.integer];
-    std::vector<Dim>& variables = bound_[static_cast<int>(node.integer)];
-    for (const std::string& value : names_[node.args[0]]) {
-      const std::string name =
-          define("Index", formatted("Index(maximum(minimum({}, i64({}) - 1), i64(0)))", value, indices_.print(extent)));
-      const auto [entry, is_new] = variable_named_.emplace(name, next_variable_);
-      if (is_new) line(formatted("const Index i{} = {};", next_variable_++, name));
-      variables.push_back(Dim::variable(entry->second, extent));
-    }
-  }
-
-  std::string condition(const std::vector<loop::Bound>& bounds, int lane) {
-    std::vector<loop::Bound> own;
-    own.reserve(bounds.size());
-    for (const loop::Bound& bound : bounds) {
-      own.push_back(at_start_of_run({in_lane(bound.index, lane), in_lane(bound.extent, lane)}, width_));
-    }
-    const std::optional<std::vector<loop::Bound>> open = loop::open_bounds(own);
-    if (!open) return "false";
-    if (open->empty()) return "true";
-    return define("bool", join(*open, " && ", [&](const loop::Bound& bound) {
-                    return formatted("Unsigned({}) < Unsigned({})", indices_.print(bound.index),
-                                     indices_.print(max(bound.extent, 0)));
-                  }));
-  }
-
-  // Of the run that starts at this lane.
-  bool is_one_vector(const Dim& index, DType type, int start) const {
-    const Dim first = in_lane(index, start);
-    for (int lane = 1; lane < width_; ++lane) {
-      if (in_lane(index, start + lane) != first + lane) return false;
-    }
-    return width_ > 1 && provably_multiple(first, std::min(width_, plan::kBufferAlignment / size_of(type)));
-  }
-
-  // Zero bytes stand in where they mean 0. Under the condition, each conversion would hold up the next load.
-  std::string scalar_load(const loop::Node& node, int lane, const std::string& wanted) {
-    const std::string element = formatted("operand{}[{}]", node.integer, indices_.print(in_lane(node.index, lane)));
-    if (node.type == DType::Float8E8M0) return formatted("{} ? widen({}) : 0", wanted, element);
-    return formatted("widen(loaded_if({}, &{}))", wanted, element);
-  }
-
-  std::vector<std::string> write_load(const loop::Node& node) {
-    std::vector<std::string> names;
-    for (int start = 0; start < lanes_; start += width_) {
-      std::vector<std::string> wanted;
-      wanted.reserve(width_);
-      for (int lane = 0; lane < width_; ++lane) wanted.push_back(condition(node.bounds, start + lane));
-      std::string vector;
-      // A vector that is not wanted is zero bytes, which one type does not read as 0.
-      const bool alike = std::ranges::count(wanted, node.type == DType::Float8E8M0 ? "true" : wanted[0]) == width_;
-      if (alike && is_one_vector(node.index, node.type, start)) {
-        vector = define("auto", formatted("Vector<{}, {}>::load(operand{} + ({}), {})", element_type(node.type), width_,
-                                          node.integer, indices_.print(in_lane(node.index, start)), wanted[0]));
-      }
-      for (int lane = 0; lane < width_; ++lane) {
-        const std::string value = vector.empty() ? scalar_load(node, start + lane, wanted[lane])
-                                                 : formatted("widen({}.lanes[{}])", vector, lane);
-        names.push_back(define(register_type(node.type), value));
-      }
-    }
-    return names;
-  }
-
-  std::string vector_store_to(const std::string& place, const loop::Store& store, int start) const {
-    const auto [function, value] = vector_store(program_, store, width_);
-    return formatted("{{ const {} values[] = {{{}}}; {}({}, values); }}", register_type(program_.nodes[value].type),
-                     join(std::span(names_[value]).subspan(start, width_), ", "), function, place);
-  }
-
-  void write_store(const loop::Store& store) {
-    const DType type = program_.operands[store.operand];
-    const auto place = [&](int lane) {
-      return formatted("operand{} + ({})", store.operand, indices_.print(in_lane(store.index, lane)));
-    };
-    for (int start = 0; start < lanes_; start += width_) {
-      const std::string guard = has_rows_ ? formatted("if ({}) ", is_in_row(start)) : "";
-      if (is_one_vector(store.index, type, start)) {
-        line(guard + vector_store_to(place(start), store, start));
-        continue;
-      }
-      for (int lane = start; lane < start + width_; ++lane) {
-        line(formatted("{}store(*({}), {});", guard, place(lane), names_[store.value][lane]));
-      }
-    }
-  }
-
-  std::vector<std::string> reduce_row(const loop::Node& reduce) {
-    const loop::Node function{.op = static_cast<Op>(reduce.integer), .type = reduce.type};
-    const auto fold = [&](const std::string& a, const std::string& b) {
-      return scalar_expression(function, reduce.type, std::array{a, b});
-    };
-    const std::string_view type = register_type(reduce.type);
-    std::string total = define(type, identity_literal(function.op, reduce.type));
-    for (int lane = 0; lane < lanes_; ++lane) {
-      total =
-          define(type, formatted("{} ? {} : {}", is_in_row(lane), fold(total, names_[reduce.args[0]][lane]), total));
-    }
-    total = define(type, formatted("across_team<{0}>({1}, []({2} a, {2} b) -> {2} {{ return {3}; }})", team_, total,
-                                   type, fold("a", "b")));
-    std::vector<std::string> names(lanes_, total);
-    return names;
-  }
-
-  // A running FP32 sum stops growing once it dwarfs its terms, so a long one is emptied into an FP64 one now and then.
-  bool is_long_sum(const loop::Node& reduce) const {
-    const Dim& extent = program_.extents[program_.nodes[reduce.args[1]].integer];
-    return static_cast<Op>(reduce.integer) == Op::Add && widened(reduce.type) == DType::Float32 &&
-           extent.range().max > kLongSum;
-  }
-
-  void open_loop(loop::ValueId id) {
-    const auto reduce = std::find_if(program_.nodes.begin() + id, program_.nodes.end(), [id](const loop::Node& node) {
-      return node.op == Op::Reduce && node.args[1] == id;
-    });
-    const auto function = static_cast<Op>(reduce->integer);
-    const std::string identity = is_small_[reduce - program_.nodes.begin()]
-                                     ? integer_literal(function == Op::Min ? INT32_MAX : INT32_MIN)
-                                     : identity_literal(function, reduce->type);
-    for (int lane = 0; lane < lanes_; ++lane) {
-      line(formatted("{} {} = {};", register_type(reduce->type),
-                     names_[id].emplace_back(formatted("total{}_{}", id, lane)), identity));
-      if (is_long_sum(*reduce)) line(formatted("double earlier_{} = 0;", names_[id].back()));
-    }
-    const int64_t variable = program_.nodes[id].integer;
-    const Dim& extent = program_.extents[variable];
-    const bool shared = team_ > 1 && shared_loops_.contains(id);
-    const bool short_loop = extent.is_constant() && extent.value() <= 8;
-    line(short_loop && scopes_.size() <= 3 && !shared ? "#pragma unroll" : "#pragma unroll 4");
-    line(formatted("for (Index i{0} = {1}; i{0} < {2}; i{0} += {3}) {{", variable, shared ? "member" : "0",
-                   indices_.print(extent), shared ? team_ : 1));
-    scopes_.emplace_back();
-  }
-
-  std::vector<std::string> close_loop(loop::ValueId id) {
-    const loop::Node& reduce = program_.nodes[id];
-    const std::vector<std::string>& totals = names_[reduce.args[1]];
-    const auto accumulate = [&](const std::string& total, const std::string& value) {
-      const loop::Node function{.op = static_cast<Op>(reduce.integer), .type = reduce.type};
-      line(formatted("{} = {};", total,
-                     is_small_[id] ? small_extreme(function.op, total, value)
-                                   : scalar_expression(function, reduce.type, std::array{total, value})));
-    };
-    for (int lane = 0; lane < lanes_; ++lane) accumulate(totals[lane], names_[reduce.args[0]][lane]);
-    const std::span<const std::string> long_sums = is_long_sum(reduce) ? totals : std::span<const std::string>();
-    for (const std::string& total : long_sums) {
-      line(formatted("if (Unsigned(i{0}) / {1} % 256 == 255) earlier_{2} += {2}, {2} = 0;",
-                     program_.nodes[reduce.args[1]].integer, has_rows_ ? 1 : team_, total));
-    }
-    scopes_.pop_back();
-    line("}");
-    for (const std::string& total : long_sums) line(formatted("{0} = float(earlier_{0} + {0});", total));
-    for (int distance = team_ / 2; !has_rows_ && scopes_.size() == 1 && distance > 0; distance /= 2) {
-      for (const std::string& total : totals) {
-        accumulate(total, formatted("from_teammate<{}, {}>({}, {})", team_, spacing_, total, distance));
-      }
-    }
-    return totals;
-  }
-
-  std::string expression(loop::ValueId id, int lane) {
-    const loop::Node& node = program_.nodes[id];
-    if (node.op == Op::Index) return indices_.print(in_lane(node.index, lane));
-    if (node.op == Op::InBounds) return condition(node.bounds, lane);
-    std::vector<std::string> args;
-    DType argument_type = node.type;
-    for (const loop::ValueId arg : arguments(node)) {
-      args.push_back(names_[arg][lane]);
-      argument_type = program_.nodes[arg].type;
-    }
-    if (is_small_[id] && (node.op == Op::Min || node.op == Op::Max)) return small_extreme(node.op, args[0], args[1]);
-    if (may_round_quotients_ && node.op == Op::Div && widened(node.type) == DType::Float32) {
-      return formatted("quick_quotient({})", join(args, ", "));
-    }
-    return scalar_expression(node, argument_type, args);
-  }
-
-  void write_node(loop::ValueId id) {
-    const loop::Node& node = program_.nodes[id];
-    const auto is_of_row = [&](loop::ValueId loop) { return has_rows_ && shared_loops_.contains(loop); };
-    if (node.op == Op::Loop) {
-      if (!is_of_row(id)) open_loop(id);
-    } else if (node.op == Op::Reduce) {
-      names_[id] = is_of_row(node.args[1]) ? reduce_row(node) : close_loop(id);
-    } else if (node.op == Op::Bind) {
-      write_bind(node);
-    } else if (node.op == Op::Load) {
-      names_[id] = write_load(node);
-    } else {
-      for (int lane = 0; lane < lanes_; ++lane) {
-        names_[id].push_back(define(register_type(node.type), expression(id, lane)));
-      }
-    }
-  }
-
-  const loop::Program& program_;
-  bool has_rows_, may_round_quotients_ = false;
-  int width_, lanes_, team_, spacing_;  // A thread's lanes are runs of `width_` neighbours.
+  PointWriter points_;
+  int rank_, team_;
+  bool has_rows_;
   std::optional<int> across_;
-  Dim row_vectors_;
-  std::set<loop::ValueId> shared_loops_;
-  std::vector<bool> is_small_;
-  Shape extents_;                                // Of the threads' loops
-  std::vector<std::vector<std::string>> names_;  // By node and lane
-  std::map<int, std::vector<Dim>> bound_;        // What the variables that differ by lane are in each
-  std::vector<std::map<std::string, std::string>> scopes_{1};
-  std::map<std::string, int> variable_named_;
-  IndexPrinter indices_;
-  std::string body_;
-  int next_name_ = 0;
-  int next_variable_;
+  Shape extents_;  // Of the threads' loops
 };
 
 }  // namespace
 
 LoopKernel generate_loop_kernel(const plan::LoopCall& call, const LoopSchedule& schedule) {
-  KernelWriter writer(call.program, schedule);
-  const int threads = writer.block_threads();
-  LoopKernel kernel{writer.write(), {.blocks = ceil_div(writer.threads(), threads), .threads = threads}};
-  for (const plan::BufferId buffer : call.operands) kernel.call.arguments.emplace_back(plan::Address{buffer, 0});
-  for (const auto& symbol : writer.indices().symbols()) kernel.call.arguments.emplace_back(plan::Int64{symbol.second});
-  return kernel;
-}
-
-LoopFunction generate_loop_function(std::string_view name, const plan::LoopCall& call, int lanes,
-                                    bool may_round_quotients) {
-  KernelWriter writer(call.program, {.lanes = lanes});
-  LoopFunction function{writer.write_function(name, may_round_quotients)};
-  for (int i = 0; i < std::ssize(call.operands); ++i) {
-    if (i != call.program.stores.front().operand) function.arguments.emplace_back(plan::Address{call.operands[i], 0});
-  }
-  for (const auto& symbol : writer.indices().symbols()) function.arguments.emplace_back(plan::Int64{symbol.second});
-  return function;
+  return KernelWriter(call, schedule).write(call.program.stores);
 }
 
 }  // namespace trivet::cuda

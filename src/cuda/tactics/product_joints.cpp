@@ -7,7 +7,6 @@
 #include "cuda/tactics/feed_forward.h"
 #include "cuda/tactics/patch_convolution.h"
 #include "cuda/tactics/pooled_patches.h"
-#include "cuda/tactics/stem_conversion.h"
 
 namespace trivet::cuda {
 
@@ -39,9 +38,9 @@ void ProductJoints::add_pool(const StoredPool& pool, lower::Choice& choice) {
   add_other_step();
 }
 
-void ProductJoints::add_loop(const plan::LoopCall& call, std::span<const plan::Buffer> buffers) {
+void ProductJoints::add_loop(std::optional<plan::LoopCall> conversion) {
   add_other_step();
-  conversion_ = as_conversion(call, buffers);
+  conversion_ = std::move(conversion);
 }
 
 void ProductJoints::add_other_step() {

@@ -24,7 +24,7 @@ class ProductJoints {
   // It is shown the steps in turn. A joint may have no candidates.
   lower::Joint add_product(Product product);
   void add_pool(const StoredPool& pool, lower::Choice& choice);
-  void add_loop(const plan::LoopCall& call, std::span<const plan::Buffer> buffers);
+  void add_loop(std::optional<plan::LoopCall> conversion);
   void add_other_step();
 
  private:

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cuda/tactics/loop_kernel.h"
+#include "cuda/tactics/loop_function.h"
 #include "cuda/tactics/pooled_stem.h"
 
 namespace trivet::cuda {
