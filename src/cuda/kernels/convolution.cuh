@@ -187,6 +187,7 @@ class Convolution : Config {
   __forceinline__ Barrier stage_full() const { return {base_ + kBarriersAt}; }
   __forceinline__ Barrier stage_free() const { return stage_full()[kStages]; }
   __forceinline__ Barrier slot_ready() const { return stage_free()[kStages]; }
+  // Every thread arrives, since racecheck does not credit one lane's arrival to its warp.
   __forceinline__ Barrier slot_done() const { return slot_ready()[kTickets]; }
   __forceinline__ Barrier partials_arrived() const { return slot_done()[kTickets]; }
   __forceinline__ Barrier turn_came() const { return partials_arrived()[1]; }
@@ -194,7 +195,7 @@ class Convolution : Config {
   __forceinline__ void set_up() const {
     constexpr int kReaders = 4 * kTileGroups * (kPairing == kAlone ? 1 : 2);
     for (int i = 0; i < kStages; ++i) stage_full()[i].init(1), stage_free()[i].init(kReaders);
-    for (int i = 0; i < kTickets; ++i) slot_ready()[i].init(1), slot_done()[i].init(4 * kTileGroups);
+    for (int i = 0; i < kTickets; ++i) slot_ready()[i].init(1), slot_done()[i].init(128 * kTileGroups);
     for (int i = 0; kTakesTurns && i < kGroups; ++i) turn_came()[i].init(4);
     if constexpr (kSplit > 1) {
       partials_arrived().init(1);
@@ -392,8 +393,7 @@ class Convolution : Config {
       slot_ready()[ticket.index].wait(ticket.lap);
       finish_tile(sums, warp, tile, ticket.index % kSlots, epilogue);
       show_to_copy_engine();
-      __syncwarp();
-      if (lane() == 0) slot_done()[ticket.index].arrive();
+      slot_done()[ticket.index].arrive();
       if constexpr (kTakesTurns) {
         stage.skip((kTurns - 1) * steps);
         ticket.lap ^= 1;
@@ -408,8 +408,7 @@ class Convolution : Config {
     Ring<kStages> stage;
     Ring<kTickets> ticket;
     const auto hand_over = [&] {
-      __syncwarp();
-      if (lane() == 0) slot_done()[ticket.index].arrive();
+      slot_done()[ticket.index].arrive();
       ticket.advance();
     };
     wait_for_earlier_kernels();
