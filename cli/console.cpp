@@ -5,11 +5,15 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <mutex>
 #include <string>
+
+#include "base/error.h"
 
 namespace trivet::cli {
 namespace {
@@ -67,6 +71,12 @@ void log(Severity severity, std::string_view message) {
 }
 
 void print_line(std::string_view line) { write_line(stdout, line); }
+
+void print_result(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("cannot write the output: {}", std::strerror(errno));
+  }
+}
 
 void show_progress(std::string_view phase, size_t done, size_t total) {
   if (!can_redraw()) return log_progress(phase, done, total);

@@ -15,6 +15,9 @@ void log(Severity severity, std::string_view message);
 // Prints a line to stdout as it is.
 void print_line(std::string_view line);
 
+// Prints a subcommand's result to stdout. Unlike a log, it must arrive whole, so a failed write is an error.
+void print_result(std::string_view text);
+
 // Draws a progress bar if stderr is a terminal. The next line printed replaces it.
 void show_progress(std::string_view phase, size_t done, size_t total);
 

@@ -1,10 +1,7 @@
 #include "inspect.h"
 
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
-
 #include "check.h"
+#include "console.h"
 #include "trivet/inspect.h"
 
 namespace trivet::cli {
@@ -28,10 +25,7 @@ void inspect(std::span<const std::string_view> arguments) {
   }
   if (files.size() != 1) fail("inspect needs one engine: {}", kUsage);
 
-  const std::string text = check(spell(check(inspect_file(files.front())), format));
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail("cannot write the output: {}", std::strerror(errno));
-  }
+  print_result(check(spell(check(inspect_file(files.front())), format)));
 }
 
 }  // namespace trivet::cli

@@ -112,6 +112,31 @@ bool is_to_write(const fs::path& folder, const fs::path& name, const Entry& entr
        place.string());
 }
 
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) fail("{}: cannot make the folder: {}", folder.string(), error.message());
+}
+
+// By rename, so that an older link stays if this fails.
+void write_link(const fs::path& place, const fs::path& target) {
+  const fs::path temporary = place.parent_path() / formatted(".trivet-{}.tmp", getpid());
+  std::error_code error;
+  fs::create_symlink(target, temporary, error);
+  if (!error) fs::rename(temporary, place, error);
+  if (!error) return;
+  unlink(temporary.c_str());
+  fail("{}: cannot make the link: {}", place.string(), error.message());
+}
+
+void write_entry(const fs::path& place, const Entry& entry) {
+  if (fingerprint_at(place) == fingerprint(entry)) return;
+  make_folder(place.parent_path());
+  if (entry.is_link) return write_link(place, entry.source);
+  if (fs::is_symlink(place)) fs::remove(place);  // Or the file that it leads to would be written.
+  write_file(place, map_file(entry.source).span());
+}
+
 void write_shim(const fs::path& folder) {
   if (fs::exists(folder) && !fs::is_directory(folder)) fail("{} is not a folder", folder.string());
   const std::map<fs::path, std::string> before = written_before(folder);
@@ -120,28 +145,25 @@ void write_shim(const fs::path& folder) {
     return !before.contains(each.first) && !is_to_write(folder, each.first, each.second);
   });
 
-  fs::create_directories(folder);
+  std::string listed, older;
+  for (const auto& [name, entry] : entries) listed += formatted("{} {}\n", fingerprint(entry), name.string());
+  for (const auto& [name, mark] : before) older += formatted("{} {}\n", mark, name.string());
+  const auto write_manifest = [&](const std::string& text) {
+    write_file(folder / kManifest, std::as_bytes(std::span(text)));
+  };
+  make_folder(folder);
+  write_manifest(listed + older);  // With both, the next call can finish what this one fails to.
+
   for (const auto& [name, mark] : before) {
-    if (entries.contains(name) && fingerprint(entries.at(name)) == mark) continue;
+    if (entries.contains(name)) continue;
     fs::remove(folder / name);
     std::error_code holds_more;
     if (name.has_parent_path() && !fs::is_symlink(folder / name.parent_path())) {
       fs::remove(folder / name.parent_path(), holds_more);
     }
   }
-  std::string manifest;
-  for (const auto& [name, entry] : entries) manifest += formatted("{} {}\n", fingerprint(entry), name.string());
-  write_file(folder / kManifest, std::as_bytes(std::span(manifest)));
-  for (const auto& [name, entry] : entries) {
-    const fs::path place = folder / name;
-    if (fs::exists(fs::symlink_status(place))) continue;
-    fs::create_directories(place.parent_path());
-    if (entry.is_link) {
-      fs::create_symlink(entry.source, place);
-    } else {
-      write_file(place, map_file(entry.source).span());
-    }
-  }
+  for (const auto& [name, entry] : entries) write_entry(folder / name, entry);
+  if (!older.empty()) write_manifest(listed);
 }
 
 std::string shell_quoted(const std::string& text) {
@@ -155,7 +177,7 @@ void print_variables(const fs::path& folder) {
   if (folder.string().find_first_of(":;") != std::string::npos) {
     warn("Search paths cannot hold a ':' or a ';', so refer to {} through a link that has neither", folder.string());
   }
-  print_line("# To have programs find Trivet under TensorRT's names:");
+  print_result("# To have programs find Trivet under TensorRT's names:\n");
   const std::pair<const char*, const char*> variables[] = {{"PYTHONPATH", ""},
                                                            {"PATH", "/bin"},
                                                            {"CPATH", "/include"},
@@ -164,7 +186,7 @@ void print_variables(const fs::path& folder) {
                                                            {"CMAKE_PREFIX_PATH", ""},
                                                            {"PKG_CONFIG_PATH", "/lib/pkgconfig"}};
   for (const auto& [name, within] : variables) {
-    print_line(formatted("export {0}={1}\"${{{0}:+:${0}}}\"", name, shell_quoted(folder.string() + within)));
+    print_result(formatted("export {0}={1}\"${{{0}:+:${0}}}\"\n", name, shell_quoted(folder.string() + within)));
   }
 }
 

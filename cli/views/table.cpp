@@ -1,11 +1,8 @@
 #include "table.h"
 
-#include <cerrno>
 #include <cmath>
-#include <cstdio>
-#include <cstring>
 
-#include "base/error.h"
+#include "../console.h"
 
 namespace trivet::cli::views {
 namespace {
@@ -54,9 +51,7 @@ void print_table(const Table& table, const Arguments& arguments) {
     for (const Number& number : row.numbers) cells.push_back(number_cell(number));
     text += join(cells, ", ") + '\n';
   }
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail("cannot write the output: {}", std::strerror(errno));
-  }
+  print_result(text);
 }
 
 }  // namespace trivet::cli::views

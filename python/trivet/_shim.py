@@ -7,11 +7,14 @@ import os
 import re
 import shutil
 import sysconfig
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from trivet._arguments import Error
 
 _HOME = Path(__file__).resolve().parent
+_COMMAND = _HOME / "bin" / "trivet"
 _PACKAGES = _HOME / "share" / "trivet" / "shim"
 _SIGNATURE = b"Written by `trivet shim`."
 _TENSORRT = re.compile(r"(nvidia.)?tensorrt(.(lean|dispatch))?(.cu\d+)?(.(bindings|libs))?", re.IGNORECASE)
@@ -26,34 +29,60 @@ def install() -> str:
         if os.path.lexists(place) and not _is_ours(place):
             raise Error(f"{place} was not written by `trivet shim`, and is in the way. Nothing was changed")
 
-    uninstall()
-    try:
-        for source in _PACKAGES.iterdir():
-            shutil.copytree(
-                source, site / source.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
-            )
-        trtexec.symlink_to(_HOME / "bin" / "trivet")
-        (info,) = _PACKAGES.glob("tensorrt-*.dist-info")
-        with (site / info.name / "RECORD").open("a") as record:  # So that pip can uninstall it too.
-            record.write(f"{os.path.relpath(trtexec, site)},,\n")
-    except OSError:
-        uninstall()
-        raise
+    # Nothing moves into place until all is written, so that a full disk changes nothing.
+    with _writing(site), tempfile.TemporaryDirectory(prefix=".trivet-", dir=site) as drafts:
+        for name, content in _files(os.path.relpath(trtexec, site)).items():
+            with _writing(site / name):
+                Path(drafts, name).parent.mkdir(exist_ok=True)
+                Path(drafts, name).write_bytes(content)
+        with _writing(trtexec):
+            if trtexec.resolve() != _COMMAND.resolve():
+                trtexec.unlink(missing_ok=True)
+                trtexec.symlink_to(_COMMAND)
+        for draft in list(Path(drafts).iterdir()):
+            for part in list(draft.iterdir()) if (site / draft.name).exists() else [draft]:
+                part.replace(site / part.relative_to(drafts))
+    for folder in _installed(site):
+        if not (_PACKAGES / folder.name).exists():  # Another version's
+            _remove(folder)
     return f"`import tensorrt` and {trtexec} now give Trivet. To undo this: trivet shim --uninstall"
 
 
 def uninstall() -> str:
     site, trtexec = _places()
-    folders = [folder for folder in site.glob("tensorrt*") if _is_ours(folder)]
+    folders = _installed(site)
     for folder in folders:
-        shutil.rmtree(folder / "__pycache__", ignore_errors=True)
-        for name in ("__init__.py", "INSTALLER", "RECORD", "METADATA"):
-            (folder / name).unlink(missing_ok=True)
-        with contextlib.suppress(OSError):  # Whatever else is in it stays.
-            folder.rmdir()
+        _remove(folder)
     if _is_ours(trtexec):
         trtexec.unlink()
     return f"Removed the shim from {site}" if folders else f"The shim is not installed in {site}"
+
+
+def _files(trtexec: str) -> dict[Path, bytes]:
+    files = {file.relative_to(_PACKAGES): file.read_bytes() for file in _PACKAGES.glob("*/*") if file.is_file()}
+    (record,) = (name for name in files if name.match("tensorrt-*.dist-info/RECORD"))
+    files[record] += os.fsencode(f"{trtexec},,\n")  # So that pip can uninstall it too.
+    return files
+
+
+@contextlib.contextmanager
+def _writing(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"{place}: cannot write there: {error.strerror}") from None
+
+
+def _installed(site: Path) -> list[Path]:
+    return [folder for folder in site.glob("tensorrt*") if _is_ours(folder)]
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder / "__pycache__", ignore_errors=True)
+    for name in ("__init__.py", "INSTALLER", "RECORD", "METADATA"):
+        (folder / name).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # Whatever else is in it stays.
+        folder.rmdir()
 
 
 def _places() -> tuple[Path, Path]:

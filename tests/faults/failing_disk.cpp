@@ -129,6 +129,10 @@ int linkat(int from_folder, const char* from, int to_folder, const char* to, int
   return next<int(int, const char*, int, const char*, int)>(__func__)(from_folder, from, to_folder, to, flags);
 }
 
+int symlink(const char* from, const char* to) noexcept {
+  return is_watched(to) && fails(__func__) ? -1 : next<int(const char*, const char*)>(__func__)(from, to);
+}
+
 int rename(const char* from, const char* to) noexcept {
   return is_watched(to) && fails(__func__) ? -1 : next<int(const char*, const char*)>(__func__)(from, to);
 }

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -59,55 +60,145 @@ def failing_disk():
     return path
 
 
-def fail_each_write(command, library, arguments, names):
-    """The files of those names are there before. Each must stay as it was, or be whole, and no other may appear."""
+def files_in(folder):
+    """Their bytes, or where they lead."""
+    return {
+        str(path.relative_to(folder)): path.readlink() if path.is_symlink() else path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }
+
+
+def run_failing(command, library, arguments, turn):
+    """The result, and the file that it blames, if any."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LD_PRELOAD", str(library))
+        patch.setenv("FAILING_DISK", f"{turn} 0 1")
+        result = command.run(*arguments)
+    error = re.search(r"(\S+): cannot [^:]*: No space left on device", result.stderr)
+    assert result.returncode == (1 if error else 0), result.stderr
+    return result, error and error[1]
+
+
+def is_whole(name, content, expected):
+    """Some files hold times, which vary."""
+    if name.endswith(".json"):
+        return bool(json.loads(content))
+    return content.endswith(b"</html>\n") if name.endswith(".html") else content == expected
+
+
+def fail_each_write(command, library, arguments, names, enough=None):
+    """The files of those names are there before. Each must stay as it was, or be whole, and no other may appear.
+
+    It goes on to the last write, or until `enough` files have been blamed.
+    """
     old = b"old"
 
     def run(turn):
         for name in names:
             command.write(name, old)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("LD_PRELOAD", str(library))
-            patch.setenv("FAILING_DISK", f"{turn} 0 1")
-            result = command.run(*arguments, "--device=cpu", *QUICK)
-        return result, {file.name: file.read_bytes() for file in command.folder.iterdir()}
+        return *run_failing(command, library, arguments, turn), files_in(command.folder)
 
-    result, expected = run(0)
-    assert result.returncode == 0, result.stderr
-    assert old not in expected.values()
+    _, culprit, expected = run(0)
+    assert not culprit and old not in expected.values()
     blamed = set()
     for turn in itertools.count(1):
-        result, files = run(turn)
+        result, culprit, files = run(turn)
         assert files.keys() == expected.keys()
         kept = {name for name in names if files[name] == old}
-        if result.returncode == 0:
-            assert not kept
-        else:
-            error = re.search(r"(\S+): cannot .*: No space left on device", result.stderr)
-            assert result.returncode == 1 and error and error[1] in kept, result.stderr
-            blamed.add(error[1])
-        for name in set(names) - kept:
-            if name.endswith(".json"):  # Some hold times, which vary.
-                assert json.loads(files[name])
-            else:
-                assert files[name] == expected[name]
+        assert culprit in kept if culprit else not kept, result.stderr
+        assert all(is_whole(name, files[name], expected[name]) for name in set(names) - kept)
+        blamed |= {culprit} - {None}
+        if "failed call" not in result.stderr or len(blamed) == enough:
+            break
+    assert len(blamed) == (enough or len(names))
+
+
+ON_CPU = ["--device=cpu", *QUICK]
+EXPORTS = {f"--export{what}={what}.json": f"{what}.json" for what in ("Output", "Times", "Profile", "LayerInfo")}
+# What makes the inputs, the command, and the files that it writes.
+WRITERS = {
+    "exports": (
+        [],
+        ["--onnx=m.onnx", "--separateProfileRun", "--dumpRawBindingsToFile", "--saveEngine=e", *EXPORTS, *ON_CPU],
+        [*EXPORTS.values(), "e", "x.input.2.4.fp32.raw", "y.output.2.3.fp32.raw"],
+    ),
+    "refit": (
+        ["--stripWeights", "--skipInference", "--saveEngine=stripped"],
+        ["refit", "stripped", "--onnx=m.onnx", "--saveEngine=e", *ON_CPU],
+        ["e"],
+    ),
+    "report": ([], ["--onnx=m.onnx", "--report=page.html", *ON_CPU], ["page.html"]),
+    "trace": (["--exportTimes=times"], ["trace", "times", "--perfetto=t.json"], ["t.json"]),
+    "profile": (["--exportProfile=steps"], ["profile", "steps", "--perfetto=t.json"], ["t.json"]),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_any_write_of_the_command_may_fail(command, failing_disk, writer):
+    preparation, arguments, names = WRITERS[writer]
+    if preparation:
+        command.passes("--onnx=m.onnx", *preparation)
+    fail_each_write(command, failing_disk, arguments, names)
+
+
+def test_any_write_of_the_kernels_source_may_fail(command, failing_disk, nvrtc):
+    command.write("m.onnx", parse("(float[9] x) => (float[9] y) { y = Sin (x) }"))
+    arguments = ["--onnx=m.onnx", "--target=sm_80", "--dumpKernels=cuda"]
+    assert run_failing(command, failing_disk, arguments, 1)[1] == "cuda"
+    command.passes(*arguments)
+    names = [f"cuda/{name}" for name in files_in(command.folder / "cuda")]
+    fail_each_write(command, failing_disk, arguments, names, enough=3)  # One loop writes them all.
+
+
+def put(place, content):
+    """The inverse of `files_in`, for one file. None removes it."""
+    place.unlink(missing_ok=True)
+    if isinstance(content, Path):
+        place.symlink_to(content)
+    elif content is not None:
+        place.write_bytes(content)
+
+
+def test_any_write_of_a_shim_may_fail_and_the_next_call_finishes_it(command, failing_disk, tmp_path):
+    shim, manifest = tmp_path / "shim", ".trivet-shim"
+    home = shutil.copytree(command.program.resolve().parents[1], tmp_path / "older", symlinks=True)
+    (home / "share/trivet/shim/tensorrt/__init__.py").write_text("older")
+    subprocess.run([home / "bin/trivet", "shim", shim], check=True, capture_output=True)
+    older = files_in(shim)
+
+    def run(turn):
+        return *run_failing(command, failing_disk, ["shim", "shim"], turn), files_in(shim)
+
+    *_, expected = run(0)
+    # One of each kind is to be written: a link and a file that are older, and two that are missing.
+    old = {name: older[name] for name in [manifest, "lib/libnvinfer.so", "tensorrt/__init__.py"]}
+    old |= {"bin/trtexec": None, "tensorrt_lean/__init__.py": None}
+    blamed = set()
+    for turn in itertools.count(1):
+        for name, content in old.items():
+            put(shim / name, content)
+        (shim / "tensorrt_lean").rmdir()
+        result, culprit, files = run(turn)
+        assert files.keys() <= expected.keys()
+        assert all(files.get(name) in (old.get(name, new), new) for name, new in expected.items() if name != manifest)
+        if culprit:
+            blamed.add(culprit.removeprefix("shim/"))
+            *_, files = run(0)
+        assert files == expected
         if "failed call" not in result.stderr:
             break
-    assert blamed == set(names)
+    assert blamed == {*old, "tensorrt_lean"}
 
 
-def test_any_write_of_the_commands_exports_may_fail(command, failing_disk):
-    files = {f"export{what}": f"{what}.json" for what in ("Output", "Times", "Profile", "LayerInfo")}
-    files["saveEngine"] = "e"
-    flags = [f"--{flag}={name}" for flag, name in files.items()]
-    arguments = ["--onnx=m.onnx", "--separateProfileRun", "--dumpRawBindingsToFile", *flags]
-    raw = ["x.input.2.4.fp32.raw", "y.output.2.3.fp32.raw"]
-    fail_each_write(command, failing_disk, arguments, [*files.values(), *raw])
-
-
-def test_any_write_of_the_commands_refit_may_fail(command, failing_disk):
-    command.passes("--onnx=m.onnx", "--stripWeights", "--skipInference", "--saveEngine=stripped")
-    fail_each_write(command, failing_disk, ["refit", "stripped", "--onnx=m.onnx", "--saveEngine=e"], ["e"])
+def test_a_result_that_cannot_be_printed_is_an_error(command):
+    command.passes("--onnx=m.onnx", "--saveEngine=e", "--exportTimes=t", "--exportProfile=p", "--separateProfileRun")
+    for arguments in ["trace", "t"], ["profile", "p"], ["inspect", "e"], ["shim", "shim"], ["doctor"]:
+        with open("/dev/full", "w") as full:
+            result = subprocess.run(
+                [command.program, *arguments], cwd=command.folder, stdout=full, stderr=subprocess.PIPE, text=True
+            )
+        assert result.returncode == 1 and "cannot write the output: No space left" in result.stderr, arguments
 
 
 def test_a_kill_while_saving_leaves_the_old_engine_and_nothing_else(command):

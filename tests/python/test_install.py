@@ -184,6 +184,26 @@ def test_installing_it_is_undone_exactly(environment):
     assert set(programs.parent.rglob("*")) == before
 
 
+def test_installing_it_on_a_full_disk_changes_nothing(environment):
+    programs, site = environment
+    install = [programs / "python", "-B", "-m", "trivet", "shim", "--install"]
+
+    def shim():
+        return set(site.iterdir()), [contents(each) for each in [programs, *sorted(site.glob("tensorrt*"))]]
+
+    def assert_fails_cleanly():
+        before = shim()
+        error = run("sh", "-c", 'ulimit -f 0 && exec "$@"', "sh", *install, status=1)
+        assert error.startswith(f"trivet: {site}/tensorrt") and error.endswith(": File too large\n")
+        assert shim() == before
+
+    older = shutil.copytree(next(PACKAGE.glob("share/trivet/shim/tensorrt-*")), site / "tensorrt-9.0.dist-info")
+    assert_fails_cleanly()
+    run(*install)
+    assert len(list(site.glob("tensorrt-*"))) == 1 and not older.exists()
+    assert_fails_cleanly()
+
+
 @pytest.mark.parametrize("file", ["tensorrt/__init__.py", "tensorrt_cu12_libs-10.0.1.dist-info/METADATA"])
 def test_installing_it_leaves_a_real_tensorrt_alone(environment, file):
     programs, site = environment
