@@ -22,7 +22,11 @@ def run_isolated(
 
     def work_off(share: deque[Job]) -> None:
         while share and not abandoned.is_set():
-            worker = Worker(_apply_to_each, function, list(share))
+            try:
+                worker = Worker(_apply_to_each, function, list(share))
+            except Exception as error:  # If this thread died, the caller would wait for ever.
+                finished.put((share.popleft(), WorkerError(f"its process could not start: {error}")))
+                continue
             try:
                 while share and not abandoned.is_set():
                     finished.put((share[0], worker.result(timeout)))

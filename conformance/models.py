@@ -6,7 +6,6 @@ Exports are kept in $TRIVET_TEST_CACHE, by default ~/.cache/trivet-tests, and ma
 this Python. Random weights need no network, once that folder holds the *-skeleton.onnx files.
 """
 
-import argparse
 import os
 import re
 import subprocess
@@ -29,6 +28,7 @@ from onnx import numpy_helper
 import trivet
 from bench.reference import relative_error
 from bench.workers import WorkerError
+from conformance.arguments import check_parser, regular_expression
 from conformance.isolation import run_isolated
 
 Inputs = dict[str, NDArray[Any]]
@@ -140,15 +140,19 @@ def compare(name: str, weights: str, device: str) -> Report:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = check_parser(__doc__)
     parser.add_argument(
-        "pattern", nargs="?", default="", help=f"a regular expression, searched for in {', '.join(NAMES)}"
+        "pattern",
+        nargs="?",
+        default="",
+        type=regular_expression,
+        help=f"a regular expression, searched for in {', '.join(NAMES)}",
     )
     parser.add_argument("--weights", choices=["pretrained", "random"], default="pretrained")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--processes", type=int, default=1)
     arguments = parser.parse_args()
     names = [name for name in NAMES if re.search(arguments.pattern, name)]
+    if not names:
+        parser.error(f"no model matches {arguments.pattern!r}: they are {', '.join(NAMES)}")
     task = partial(compare, weights=arguments.weights, device=arguments.device)
     matches = 0
     for name, report in run_isolated(task, names, arguments.processes, SECONDS_FOR_A_MODEL):
@@ -159,7 +163,7 @@ def main() -> int:
             errors = ", ".join(f"{error:.1e}" for error in report.errors)
             print(f"{name}: built in {report.build_seconds:.1f} s; errors {errors}", flush=True)
     print(f"{matches} of {len(names)} models match")
-    return int(matches < len(names) or not names)
+    return int(matches < len(names))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 python -m conformance.node_suite 'resize|upsample' --device cuda --processes 8
 """
 
-import argparse
 import re
 import sys
 import zipfile
@@ -21,6 +20,7 @@ from onnx import numpy_helper
 import trivet.backend
 from bench.reference import onnxruntime_session
 from bench.workers import WorkerError
+from conformance.arguments import check_parser, regular_expression
 from conformance.isolation import run_isolated
 
 INSTALLED_CASES = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
@@ -182,15 +182,21 @@ def pack(folder: Path, archive: Path) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("pattern", nargs="?", default="", help="a regular expression, searched for in cases' names")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--processes", type=int, default=1)
+    parser = check_parser(__doc__)
+    parser.add_argument(
+        "pattern",
+        nargs="?",
+        default="",
+        type=regular_expression,
+        help="a regular expression, searched for in cases' names",
+    )
     parser.add_argument("--optimization-level", type=int, default=3)
     parser.add_argument("--only", choices=["inputs", "constants"], help="run one of the two forms")
     parser.add_argument("--cases", type=Path, default=INSTALLED_CASES, help="a folder of cases, or --pack's archive")
     parser.add_argument("--pack", type=Path, metavar="ZIP", help="archive the cases for another machine, and run none")
     arguments = parser.parse_args()
+    if not arguments.cases.is_dir() and not zipfile.is_zipfile(arguments.cases):
+        parser.error(f"{arguments.cases} is neither a folder of cases nor --pack's archive")
     if arguments.pack:
         pack(arguments.cases, arguments.pack)
         return 0
@@ -210,7 +216,9 @@ def main() -> int:
         rest = "".join(f", {count} {verdict}" for verdict, count in sorted(tally.items()) if verdict != "passed")
         form = "with constants" if constants else "as they are"
         print(f"{group}, {form}: {tally['passed']} of {tally.total()} passed{rest}")
-    return int(any(tally.keys() - {"passed", "refused", "random", "flawed"} for tally in tallies.values()))
+    verdicts = {verdict for tally in tallies.values() for verdict in tally}
+    # A missing GPU refuses every case, which shows nothing.
+    return int(verdicts == {"refused"} or not verdicts <= {"passed", "refused", "random", "flawed"})
 
 
 if __name__ == "__main__":

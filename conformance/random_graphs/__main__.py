@@ -3,20 +3,18 @@
 python -m conformance.random_graphs --seed 0 --count 20000 --device cpu --processes 4
 """
 
-import argparse
 import sys
 from pathlib import Path
 
+from conformance.arguments import check_parser, positive
 from conformance.random_graphs.search import Settings, search
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = check_parser(__doc__)
     parser.add_argument("--seed", type=int, default=0, help="that of the first graph; the others follow")
-    parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--count", type=positive, default=1000)
     parser.add_argument("--precision", choices=["fp32", "tf32", "fp16"], default="fp32")
-    parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--no-shrink", action="store_true", help="report each failing graph whole")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="write each failing model and its inputs")
     arguments = parser.parse_args()

@@ -1,6 +1,7 @@
 """ONNX's node tests. To run some of them: python -m conformance.node_suite [REGEX] [--device cuda] [--processes N]"""
 
 import os
+import sys
 from pathlib import Path
 
 import onnx
@@ -57,6 +58,27 @@ def test_all_pass_but_the_listed_ones(device, source, full):
         if outcome.verdict != verdict or reason not in outcome.reason:
             surprises[str(case)] = outcome
     assert surprises == {}
+
+
+def test_the_command_fails_if_every_case_is_refused(source, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["suite", "^test_abs$", f"--cases={source}", "--device=cuda:99"])
+    assert node_suite.main() == 1
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [("--processes=0", "from 1 up"), ("(", "not a regular expression"), ("--cases=absent", "absent is neither")],
+)
+def test_the_command_refuses_bad_arguments(monkeypatch, capsys, argument, message):
+    monkeypatch.setattr(sys, "argv", ["suite", argument])
+    with pytest.raises(SystemExit):
+        node_suite.main()
+    assert message in capsys.readouterr().err
+
+
+def test_a_process_that_cannot_start_is_reported():
+    ((_, result),) = run_isolated(lambda job: job, ["a lambda cannot be pickled"], processes=1, timeout=60)
+    assert "could not start" in str(result)
 
 
 def test_a_crash_costs_only_its_own_job():
