@@ -6,8 +6,8 @@
 #include <trivet/pool.h>
 
 #include <cstring>
+#include <future>
 #include <iostream>
-#include <thread>
 
 namespace {
 
@@ -16,19 +16,12 @@ int report(const std::string& message) {
   return 1;
 }
 
-std::string ask(trivet::Pool& pool, const std::string& name, const trivet::Dims& shape, int number) {
+trivet::Pool::Answer ask(trivet::Pool& pool, const std::string& name, const trivet::Dims& shape, int number) {
   size_t count = 1;
   for (const int64_t size : shape) count *= size;
   const std::vector<float> row(count, static_cast<float>(number));
   const trivet::TensorView input{name, trivet::DType::Float32, shape, row.data()};
-
-  const trivet::Pool::Answer answer = pool.submit({&input, 1}).get();
-  if (!answer) return answer.message();
-  const trivet::Tensor& output = answer->front();
-  if (output.type != trivet::DType::Float32 || output.data.empty()) return "the first output has no float";
-  float first = 0;
-  std::memcpy(&first, output.data.data(), sizeof first);
-  return std::to_string(first);
+  return pool.submit({&input, 1}).get();
 }
 
 }  // namespace
@@ -46,12 +39,18 @@ int main(int argc, char** argv) {
   auto pool = trivet::Pool::create(*engine, {.max_delay = std::chrono::milliseconds(2)});
   if (!pool) return report(pool.message());
 
-  std::vector<std::string> answers(8);
-  std::vector<std::thread> threads;
-  for (int number = 0; number < std::ssize(answers); ++number) {
-    threads.emplace_back([&, number] { answers[number] = ask(*pool, name, shape, number); });
+  std::vector<std::future<trivet::Pool::Answer>> threads(8);
+  for (int number = 0; number < std::ssize(threads); ++number) {
+    threads[number] = std::async(std::launch::async, [&, number] { return ask(*pool, name, shape, number); });
   }
-  for (std::thread& thread : threads) thread.join();
-  for (const std::string& answer : answers) std::cout << answer << '\n';
+  for (auto& thread : threads) {
+    const trivet::Pool::Answer answer = thread.get();
+    if (!answer) return report(answer.message());
+    const trivet::Tensor& output = answer->front();
+    if (output.type != trivet::DType::Float32 || output.data.empty()) return report("the first output has no float");
+    float first = 0;
+    std::memcpy(&first, output.data.data(), sizeof first);
+    std::cout << std::to_string(first) << '\n';
+  }
   std::cerr << "They took " << pool->statistics().runs << " runs.\n";
 }

@@ -82,6 +82,11 @@ def test_the_cpp_example_of_a_pool(trivet_command, tmp_path):
     output = subprocess.check_output([program, tmp_path / "engine"], text=True)
     assert list(map(float, output.split())) == [number**2 for number in range(8)]
 
+    compile_exact(parse("(int64[n, 2] x) => (int64[n, 2] y) { y = Neg (x) }"), "cpu").save(tmp_path / "engine")
+    result = subprocess.run([program, tmp_path / "engine"], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "takes int64" in result.stderr
+
 
 def test_the_accuracy_benchmarks_take_fp16_weights(run_offline, tmp_path):
     from safetensors.numpy import save_file
