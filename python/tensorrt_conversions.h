@@ -161,7 +161,6 @@ class Callback {
 // Each is in the file tensorrt_<name>.cpp. tensorrt_core.cpp calls them in this order, so that bases come first.
 void bind_callbacks(nb::module_& module);
 void bind_network(nb::module_& module);
-void bind_layers(nb::module_& module);
 void bind_plugins(nb::module_& module);
 void bind_engines(nb::module_& module);
 

@@ -113,13 +113,8 @@ void bind(nb::module_& parent) {
   nb::class_<PythonLogger, ILogger>(module, "Logger").def(nb::init<nb::handle>());
 
   bind_callbacks(module);
-
   bind_network(module);
-
-  // bind_layers(module);
-
   bind_plugins(module);
-
   bind_engines(module);
 }
 

@@ -227,6 +227,35 @@ def test_a_calibrator_gives_batches_or_a_cache(trt_device, base, title):
     assert len(second.batches) == 1
 
 
+@pytest.mark.parametrize(
+    ("declared", "port", "given", "end"),
+    [
+        ("int64", trt.int32, np.int32, None),
+        ("int32", trt.int64, np.int64, []),
+        ("double", trt.float32, np.float32, [None]),
+        ("float16", trt.float32, np.float32, False),
+        ("float", trt.float16, np.float32, None),
+    ],
+)
+def test_a_calibrator_gives_the_type_that_the_program_set(trt_device, capfd, declared, port, given, end):
+    class Calibrator(trt.IInt8MinMaxCalibrator):
+        def get_batch(self, names):
+            return [batches.pop()] if batches else end
+
+        def write_calibration_cache(self, cache):
+            scales.update(line.split(": ") for line in bytes(cache).decode().splitlines()[1:])
+
+    graph = f"({declared}[2, 32] x) => (float[2, 8] y) {{ a = Cast <to = 1> (x) b = Abs (a) y = MatMul (b, w) }}"
+    builder, network = parsed(parse(graph, w=normal(32, 8)))
+    network.get_input(0).dtype = port
+    batches, scales = [DeviceArray(-np.arange(64, dtype=given))], {}
+    config = new_config(builder, Flag.INT8)
+    config.int8_calibrator = Calibrator()
+    build(builder, network, config=config)
+    assert np.frombuffer(bytes.fromhex(scales["b"]), ">f4")[0] * 127 == pytest.approx(63)
+    assert not capfd.readouterr().err
+
+
 class Monitor(trt.IProgressMonitor):
     def __init__(self, steps_allowed):
         super().__init__()
@@ -302,6 +331,44 @@ def test_a_stripped_engine_runs_only_after_a_refit(trt_device):
     np.testing.assert_array_equal(refitter.get_named_weights("b").numpy(), bias)
     assert refitter.unset_named_weights("b") and refitter.refit_cuda_engine()
     assert_runs_like(engine, model(2, w=-WEIGHTS["w"], b=bias))
+
+
+def test_the_last_to_give_a_weight_wins_whether_by_name_or_by_a_model(trt_device):
+    builder, network = parsed(model(2))
+    engine = build(builder, network, Flag.REFIT)
+    refitter = trt.Refitter(engine, builder.logger)
+    parser = trt.OnnxParserRefitter(refitter, builder.logger)
+    first, second, third = (normal(32, seed=seed) for seed in (1, 2, 3))
+    assert refitter.set_named_weights("b", first) and not parser.refit_from_bytes(b"not a model")
+    assert refitter.refit_cuda_engine()
+    assert_runs_like(engine, model(2, b=first))
+
+    later = model(2, w=-WEIGHTS["w"], b=second)
+    assert parser.refit_from_bytes(later.SerializeToString()) and refitter.refit_cuda_engine()
+    assert_runs_like(engine, later)
+
+    assert parser.refit_from_bytes(model(2).SerializeToString()) and refitter.set_named_weights("b", third)
+    assert refitter.refit_cuda_engine()
+    assert_runs_like(engine, model(2, b=third))
+
+
+def test_roles_reach_the_weights_that_were_folded_into_a_layers(trt_device):
+    def normalised(seed):
+        values = {name: abs(normal(32, seed=seed + i)) + 1 for i, name in enumerate(["b", "g", "s", "m", "v"])}
+        values["w"] = WEIGHTS["w"] * seed
+        nodes = "[conv] a = Conv (x, w, b) y = BatchNormalization (a, g, s, m, v)"
+        return parse(f"(float[2, 16, 8, 8] x) => (float[2, 32, 6, 6] y) {{ {nodes} }}", **values), values
+
+    builder, network = parsed(normalised(1)[0])
+    engine = build(builder, network, Flag.REFIT)
+    refitter = trt.Refitter(engine, builder.logger)
+    other, values = normalised(2)
+    assert refitter.set_weights("conv", trt.WeightsRole.KERNEL, values["w"])
+    assert refitter.get_missing() == (["g", "v"], [trt.WeightsRole.CONSTANT] * 2)
+    for layer, role in zip(*refitter.get_all(), strict=True):
+        assert refitter.set_weights(layer, role, values[{"KERNEL": "w", "BIAS": "b"}.get(role.name, layer)])
+    assert refitter.refit_cuda_engine()
+    assert_runs_like(engine, other)
 
 
 def test_the_flags_say_what_may_be_refitted():

@@ -144,3 +144,58 @@ def test_num_bindings_shows_only_to_old_programs():
     environment = os.environ | {"TRIVET_TENSORRT_VERSION": "8.6.1"}
     output = subprocess.check_output([sys.executable, "-c", program], input=bytes(engine.serialize()), env=environment)
     assert output == b"8.6.1 2\n"
+
+
+@pytest.mark.parametrize(("version", "dtype"), [("8.6.1", "int32"), ("9.3", "int64")])
+def test_up_to_version_8_no_port_is_int64(version, dtype):
+    program = """if True:
+        import sys, numpy as np, trivet as trt
+        from trt_helpers import build_and_run, new_network
+        builder, network = new_network(1)
+        assert trt.OnnxParser(network, builder.logger).parse(sys.stdin.buffer.read())
+        network.mark_output(network.add_shape(network.get_input(0)).get_output(0))
+        ids = np.array([2, 0, 1], trt.nptype(network.get_input(0).dtype))
+        print(ids.dtype, *((y.dtype.name, y.tolist()) for y in build_and_run(builder, network, {"ids": ids}).values()))
+    """
+    model = parse("(int64[3] ids) => (int64[3] y) { y = Gather (table, ids) }", table=np.int64([5, -6, 7]))
+    environment = os.environ | {"TRIVET_TENSORRT_VERSION": version, "PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.check_output([sys.executable, "-c", program], input=model.SerializeToString(), env=environment)
+    assert output.decode() == f"{dtype} ('{dtype}', [7, 5, -6]) ('{dtype}', [3])\n"
+
+
+def test_a_tensor_is_one_object_while_it_is_held():
+    _, network = parsed(MODEL)
+    x = network.get_input(0)
+    assert x is network.get_input(0) and any(layer.num_inputs and layer.get_input(0) is x for layer in network)
+    gone = weakref.ref(network)
+    del x, network
+    assert gone() is None
+
+
+def test_what_an_earlier_failure_gave_is_refused_by_its_type():
+    builder, network, config = new_job()
+    for call, expected in [
+        (lambda: trt.Refitter(None, builder.logger), "ICudaEngine"),
+        (lambda: trt.OnnxParserRefitter(None, builder.logger), "Refitter"),
+        (lambda: builder.build_serialized_network(network, None), "IBuilderConfig"),
+        (lambda: builder.build_serialized_network(config, network), "INetworkDefinition"),
+    ]:
+        with pytest.raises(TypeError, match=f"instance of {expected}"):
+            call()
+
+
+def test_hints_of_versions_8_and_10_are_taken():
+    builder, network, config = new_job(Flag.ENABLE_TACTIC_HEURISTIC)
+    config.set_preview_feature(trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, True)
+    assert config.get_preview_feature(trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805)
+    assert not config.get_preview_feature(trt.PreviewFeature.DISABLE_EXTERNAL_TACTIC_SOURCES_FOR_CORE_0805)
+    config.runtime_platform = trt.RuntimePlatform.SAME_AS_BUILD
+    with pytest.raises(ValueError, match="Linux"):
+        config.runtime_platform = trt.RuntimePlatform.WINDOWS_AMD64
+    runtime = trt.Runtime(builder.logger)
+    runtime.temporary_directory = "."
+    runtime.tempfile_control_flags &= ~(1 << int(trt.TempfileControlFlag.ALLOW_TEMPORARY_FILES))
+    assert runtime.tempfile_control_flags == 1
+    engine = runtime.deserialize_cuda_engine(builder.build_serialized_network(network, config))
+    context = engine.create_execution_context(runtime_config=engine.create_runtime_config())
+    assert_right(run(engine, {"x": X}, context)["y"])

@@ -95,6 +95,34 @@ def test_a_context_says_what_it_lacks(engine, log):
     assert context.set_tensor_address(name="y", memory=int(x)) and context.get_tensor_address("y") == int(x)
 
 
+def test_an_input_that_is_handed_straight_back_gains_a_prefix(trt_device):
+    builder, network = parsed(parse("(float[n] x) => (float[n] x, float[n] y) { y = Neg (x) }"))
+    engine = build(builder, network, shapes={"x": [(1,), (2,), (4,)]})
+    assert list(engine) == ["__x", "x", "y"] and engine.create_execution_context().infer_shapes() == ["__x"]
+    assert engine.get_tensor_profile_shape("__x", 0)[2] == (4,)
+    x = normal(3)
+    assert_same(run(engine, {"__x": x}), {"x": x, "y": -x})
+
+
+def test_an_output_has_no_limits_and_data_has_no_values(engine):
+    assert engine.get_tensor_profile_shape("y", 0) == [trt.Dims(None)] * 3
+    with pytest.raises(RuntimeError, match='"x" is not'):
+        engine.get_tensor_profile_values(0, "x")
+
+
+@pytest.mark.parametrize("call", ["execute", "execute_async", "set_binding_shape"])
+def test_an_old_call_warns_once_of_int64(trt_device, monkeypatch, call):
+    monkeypatch.setattr(_versions, "_is_legacy_program", False)
+    builder, network = parsed(parse("(int64[2] ids) => (float[2] y) { y = Cast <to = 1> (ids) }"))
+    context = build(builder, network).create_execution_context()
+    ids, y = DeviceArray(np.int64([1, 2])), DeviceArray(np.zeros(2, np.float32))
+    assert context.execute_v2([ids, y]) and not builder.logger.warnings
+    for _ in range(2):
+        assert getattr(context, call)(*((0, (2,)) if call == "set_binding_shape" else (1, [ids, y])))
+    synchronize()
+    assert builder.logger.warnings.count('"ids" is int64') == 1
+
+
 def test_bindings_repeat_for_each_profile(engine):
     names = ["x", "y", "x [profile 1]", "y [profile 1]"]
     assert [engine.get_binding_name(i) for i in range(4)] == names == list(engine)
@@ -116,7 +144,9 @@ def test_bindings_repeat_for_each_profile(engine):
     old, new = engine.create_execution_context(), engine.create_execution_context()
     old.active_optimization_profile = 1
     assert new.set_optimization_profile_async(profile_index=1, stream_handle=0)
-    assert not new.set_optimization_profile_async(2, 0) and new.active_optimization_profile == 1
+    with pytest.raises(RuntimeError, match="profile 2"):
+        new.set_optimization_profile_async(2, 0)
+    assert new.active_optimization_profile == 1
     assert old.set_binding_shape(2, (9, 24)) and old.get_binding_shape(3) == (9, 8)
     assert old.get_strides(3) == (8, 1)
     assert new.set_input_shape("x", (9, 24))

@@ -38,6 +38,10 @@ def _mode(flag: BuilderFlag) -> Any:
     return property(lambda builder: builder._config.get_flag(flag), write)
 
 
+def _handles(network: INetworkDefinition, config: IBuilderConfig) -> tuple[Any, Any]:
+    return INetworkDefinition._handle_of(network), IBuilderConfig._handle_of(config)
+
+
 class Builder(Reporting):
     """Calls that make something give None if they fail, and tell the logger why."""
 
@@ -72,19 +76,19 @@ class Builder(Reporting):
         return IOptimizationProfile(self._handle.createOptimizationProfile(), self)
 
     def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
-        return bool(self._handle.isNetworkSupported(network._handle, config._handle))
+        return bool(self._handle.isNetworkSupported(*_handles(network, config)))
 
     def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory:
-        return IHostMemory._adopt(self._handle.buildSerializedNetwork(network._handle, config._handle))
+        return IHostMemory._adopt(self._handle.buildSerializedNetwork(*_handles(network, config)))
 
     def build_serialized_network_to_stream(
         self, network: INetworkDefinition, config: IBuilderConfig, writer: IStreamWriter
     ) -> bool:
         adapter = IStreamWriter._adapt(writer)
-        return bool(self._handle.buildSerializedNetworkToStream(network._handle, config._handle, adapter))
+        return bool(self._handle.buildSerializedNetworkToStream(*_handles(network, config), adapter))
 
     def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
-        return ICudaEngine._adopt(self._handle.buildEngineWithConfig(network._handle, config._handle), self)
+        return ICudaEngine._adopt(self._handle.buildEngineWithConfig(*_handles(network, config)), self)
 
     def reset(self) -> None:
         self._handle.reset()
@@ -109,4 +113,4 @@ class Builder(Reporting):
 
     def build_cuda_engine(self, network: INetworkDefinition) -> ICudaEngine:
         note_legacy_call()
-        return ICudaEngine._adopt(self._handle.buildCudaEngine(network._handle), self)
+        return ICudaEngine._adopt(self._handle.buildCudaEngine(INetworkDefinition._handle_of(network)), self)

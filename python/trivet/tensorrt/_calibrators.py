@@ -52,7 +52,7 @@ class IInt8Calibrator(Implemented):
             batch = get_batch([0] * len(names), names)
         else:
             batch = get_batch(names)
-        if batch is None or len(batch) == 0:
+        if batch is None or batch is False or all(address is None for address in batch):
             return None
         if len(batch) < len(names):
             raise ValueError(f"get_batch gave {len(batch)} addresses for the inputs {names}")

@@ -96,6 +96,15 @@ class IBuilderConfig(Owned, Sealed):
     min_timing_iterations = LegacyProperty("MinTimingIterations", int)
 
     @property
+    def runtime_platform(self) -> _enums.RuntimePlatform:
+        return _enums.RuntimePlatform.SAME_AS_BUILD
+
+    @runtime_platform.setter
+    def runtime_platform(self, platform: _enums.RuntimePlatform) -> None:
+        if _enums.RuntimePlatform(platform) != self.runtime_platform:
+            raise ValueError(f"engines run only on Linux, so the platform must be SAME_AS_BUILD, and not {platform}")
+
+    @property
     def plugins_to_serialize(self) -> list[str]:
         return []
 

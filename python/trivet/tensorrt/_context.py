@@ -45,11 +45,12 @@ class IExecutionContext(Reporting):
     @active_optimization_profile.setter
     def active_optimization_profile(self, profile_index: int) -> None:
         note_legacy_call()
-        if not self.set_optimization_profile_async(profile_index, 0):
-            raise RuntimeError(f"profile {profile_index} could not be chosen: the logger was told why")
+        self.set_optimization_profile_async(profile_index, 0)
 
     def set_optimization_profile_async(self, profile_index: int, stream_handle: int) -> bool:
-        return bool(self._handle.setOptimizationProfileAsync(profile_index, stream_handle))
+        if not self._handle.setOptimizationProfileAsync(profile_index, stream_handle):
+            raise RuntimeError(f"profile {profile_index} could not be chosen: the logger was told why")
+        return True
 
     def set_input_shape(self, name: str, shape: AnyDims) -> bool:
         return bool(self._handle.setInputShape(name, Dims(shape)._known))

@@ -60,10 +60,6 @@ def _text(text: Any) -> str:
     return text  # type: ignore[no-any-return]
 
 
-def _limits(shapes: list[tuple[int, ...] | None]) -> list[Dims]:
-    return [] if None in shapes else [Dims(shape) for shape in shapes]
-
-
 class ICudaEngine(Reporting):
     """Its tensors are its inputs and then its outputs. Iteration and indexing give their names."""
 
@@ -131,9 +127,11 @@ class ICudaEngine(Reporting):
         return int(self._handle.getTensorBytesPerComponent(name, profile_index))
 
     def get_tensor_profile_shape(self, name: str, profile_index: int) -> list[Dims]:
-        return _limits([self._handle.getProfileShape(name, profile_index, limit) for limit in OptProfileSelector])
+        return [Dims(self._handle.getProfileShape(name, profile_index, limit)) for limit in OptProfileSelector]
 
     def get_tensor_profile_values(self, profile_index: int, name: str) -> list[list[int]]:
+        if not self.is_shape_inference_io(name):
+            raise RuntimeError(f'"{name}" is not an input whose values decide shapes')
         addresses = [self._handle.getProfileTensorValuesV2(name, profile_index, limit) for limit in OptProfileSelector]
         return [integers_at(address, volume(self.get_tensor_shape(name))) for address in addresses if address]
 
@@ -142,10 +140,13 @@ class ICudaEngine(Reporting):
 
     get_device_memory_size_for_profile_v2 = get_device_memory_size_for_profile
 
-    def create_execution_context(self, strategy: Strategy | IRuntimeConfig = Strategy.STATIC) -> IExecutionContext:
-        if isinstance(strategy, IRuntimeConfig):
-            strategy = strategy.get_execution_context_allocation_strategy()
-        return IExecutionContext._adopt(self._handle.createExecutionContext(strategy), self)
+    def create_execution_context(
+        self, strategy: Strategy | IRuntimeConfig | None = None, *, runtime_config: IRuntimeConfig | None = None
+    ) -> IExecutionContext:
+        choice = runtime_config or (Strategy.STATIC if strategy is None else strategy)
+        if isinstance(choice, IRuntimeConfig):
+            choice = choice.get_execution_context_allocation_strategy()
+        return IExecutionContext._adopt(self._handle.createExecutionContext(choice), self)
 
     def create_execution_context_without_device_memory(self) -> IExecutionContext:
         return self.create_execution_context(Strategy.USER_MANAGED)
@@ -193,7 +194,7 @@ class ICudaEngine(Reporting):
         if isinstance(profile_index, str):  # As some clients call it on their path for version 10
             return self.get_tensor_profile_shape(profile_index, int(binding))
         index = self._index_of(binding)
-        return _limits([self._handle.getProfileDimensions(index, profile_index, limit) for limit in OptProfileSelector])
+        return [Dims(self._handle.getProfileDimensions(index, profile_index, limit)) for limit in OptProfileSelector]
 
     def get_profile_shape_input(self, profile_index: int, binding: int | str) -> list[list[int]]:
         return self.get_tensor_profile_values(profile_index, self._name_of(binding))

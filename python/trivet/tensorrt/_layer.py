@@ -4,6 +4,7 @@ import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar, overload
+from weakref import WeakValueDictionary
 
 from trivet.tensorrt._enums import DataType, LayerType, TensorLocation
 from trivet.tensorrt._objects import Owned, Property, ReadOnly, Sealed, Wrapper
@@ -37,7 +38,7 @@ def tagged(value: Any, network: Owned) -> tuple[int, Any]:
 
 
 class Part(Wrapper, Sealed):
-    """Each fetch gives a new object, which equals the others that stand for the same thing."""
+    """A fetch may give a new object, which equals the others that stand for the same thing."""
 
     _network: Any = None
 
@@ -49,12 +50,6 @@ class Part(Wrapper, Sealed):
         self = cls.__new__(cls)
         self._handle, self._network = handle, network
         return self
-
-    @classmethod
-    def _handle_of(cls, part: object) -> Any:
-        if not isinstance(part, cls):
-            raise TypeError(f"expected an {cls.__name__}, not {type(part).__name__}")
-        return part._handle
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Part) and self._handle is other._handle
@@ -77,6 +72,12 @@ class ITensor(Part):
     is_network_output = ReadOnly("isNetworkOutput", bool)
     is_shape_tensor = ReadOnly("isShapeTensor", bool)
     is_execution_tensor = ReadOnly("isExecutionTensor", bool)
+
+    @classmethod
+    def _wrap(cls, handle: Any, network: Owned) -> "ITensor":
+        """The same object for as long as the program holds it, since programs compare tensors by `is` and `id`."""
+        tensor = _held_tensors.get(id(handle)) or super()._wrap(handle, network)
+        return tensor and _held_tensors.setdefault(id(handle), tensor)
 
     @property
     def dynamic_range(self) -> tuple[float, float] | None:
@@ -102,6 +103,9 @@ class ITensor(Part):
 
     def get_dimension_name(self, index: int) -> str | None:
         return self._handle.getDimensionName(index)  # type: ignore[no-any-return]
+
+
+_held_tensors: WeakValueDictionary[int, ITensor] = WeakValueDictionary()  # By their handles' identities
 
 
 class ILayer(Part):

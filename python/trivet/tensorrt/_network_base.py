@@ -11,9 +11,16 @@ from trivet.tensorrt._objects import Property, ReadOnly
 from trivet.tensorrt._plugin_interfaces import IPluginV2, IPluginV3
 from trivet.tensorrt._plugins import IPluginV2Layer, IPluginV3Layer, add_plugin
 from trivet.tensorrt._types import AnyDims, AnyWeights, Dims, Weights
+from trivet.tensorrt._versions import LACKS_INT64
 
 _Layer = TypeVar("_Layer", bound=ILayer)
 _of = ITensor._handle_of
+
+
+def narrow_for_old_version(port: ITensor) -> None:
+    """Up to version 8 an input or an output was never INT64, and programs count on that."""
+    if LACKS_INT64 and port.dtype == DataType.INT64:
+        port.dtype = DataType.INT32
 
 
 class NetworkBase(Reporting):
@@ -43,12 +50,15 @@ class NetworkBase(Reporting):
 
     def mark_output(self, tensor: ITensor) -> None:
         self._handle.markOutput(_of(tensor))
+        narrow_for_old_version(tensor)
 
     def unmark_output(self, tensor: ITensor) -> None:
         self._handle.unmarkOutput(_of(tensor))
 
     def mark_output_for_shapes(self, tensor: ITensor) -> bool:
-        return bool(self._handle.markOutputForShapes(_of(tensor)))
+        is_marked = bool(self._handle.markOutputForShapes(_of(tensor)))
+        narrow_for_old_version(tensor)
+        return is_marked
 
     def unmark_output_for_shapes(self, tensor: ITensor) -> bool:
         return bool(self._handle.unmarkOutputForShapes(_of(tensor)))

@@ -26,6 +26,12 @@ class Scoped:
 class Wrapper:
     _handle: Any = None  # On the class too, or tools that list a typed layer's settings would show it.
 
+    @classmethod
+    def _handle_of(cls, argument: object) -> Any:
+        if not isinstance(argument, cls):
+            raise TypeError(f"expected an instance of {cls.__name__}, not {type(argument).__name__}")
+        return argument._handle
+
 
 class Sealed:
     """Refuses unknown attributes, so that a setting that Trivet lacks does not seem to have worked."""
@@ -77,8 +83,8 @@ class Owned(Wrapper, Scoped):
             # An object starts with its maker's error recorder and allocator, which the maker may then replace.
             self._kept |= {role: parents[0]._kept.get(role) for role in ("setErrorRecorder", "setGpuAllocator")}
         # The collector frees a cycle in any order. It cannot see this reference, so these outlive the C++ object.
-        self._kept_handles = {role: _handle_of(thing) for role, thing in self._kept.items()}
-        self._kept_handles["parents"] = [_handle_of(parent) for parent in parents]
+        self._kept_handles = {role: _native_side(thing) for role, thing in self._kept.items()}
+        self._kept_handles["parents"] = [_native_side(parent) for parent in parents]
         native.keep_alive(handle, self._kept_handles)
 
     def _create(self, handle: Any, logger: Any, *parents: object) -> None:
@@ -99,7 +105,7 @@ class Owned(Wrapper, Scoped):
     def _keep(self, role: Hashable, thing: object) -> None:
         """Keeps `thing` alive, in place of what had this role. Call it after the C++ object has let go of that."""
         self._kept[role] = thing
-        self._kept_handles[role] = _handle_of(thing)
+        self._kept_handles[role] = _native_side(thing)
 
     def _keep_if(self, succeeded: bool, role: Hashable, thing: object) -> bool:
         if succeeded:
@@ -110,7 +116,7 @@ class Owned(Wrapper, Scoped):
         return next(parent for parent in self._kept["parents"] if isinstance(parent, kind))
 
 
-def _handle_of(thing: object) -> Any:
+def _native_side(thing: object) -> Any:
     if isinstance(thing, Implemented):
         return vars(thing).get("_trivet_adapter")
     return thing._handle if isinstance(thing, Wrapper) else None

@@ -7,8 +7,10 @@ from trivet._native import tensorrt as native
 from trivet.tensorrt._enums import ErrorCode, OnnxParserFlag
 from trivet.tensorrt._layer import ITensor
 from trivet.tensorrt._logger import ILogger
-from trivet.tensorrt._network_base import NetworkBase
+from trivet.tensorrt._network import INetworkDefinition
+from trivet.tensorrt._network_base import narrow_for_old_version
 from trivet.tensorrt._objects import Owned, Property, ReadOnly
+from trivet.tensorrt._refitter import Refitter
 from trivet.tensorrt._types import AnyBuffer
 
 __all__ = ["OnnxParser", "OnnxParserRefitter", "ParserError", "get_nv_onnx_parser_version"]
@@ -81,17 +83,23 @@ class OnnxParser(_KeepsErrors):
     flags = Property("Flags", int)
     num_subgraphs = ReadOnly("getNbSubgraphs", int)
 
-    def __init__(self, network: NetworkBase, logger: ILogger) -> None:
-        if not isinstance(network, NetworkBase):
-            raise TypeError(f"expected an INetworkDefinition, not {type(network).__name__}")
+    def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
         self._network = network
-        self._own(native.createParser(network._handle, ILogger._adapt(logger)), network, logger)
+        self._own(native.createParser(INetworkDefinition._handle_of(network), ILogger._adapt(logger)), network, logger)
+
+    def _finish(self, is_parsed: bool) -> bool:
+        if is_parsed:
+            for i in range(self._network.num_inputs):
+                narrow_for_old_version(self._network.get_input(i))
+            for i in range(self._network.num_outputs):
+                narrow_for_old_version(self._network.get_output(i))
+        return is_parsed
 
     def parse(self, model: AnyBuffer, path: "_Path | None" = None) -> bool:
-        return bool(self._handle.parse(model, _encoded(path)))
+        return self._finish(self._handle.parse(model, _encoded(path)))
 
     def parse_from_file(self, model: _Path) -> bool:
-        return bool(self._handle.parseFromFile(os.fsencode(model), 0))
+        return self._finish(self._handle.parseFromFile(os.fsencode(model), 0))
 
     def parse_with_weight_descriptors(self, model: AnyBuffer) -> bool:
         return self.parse(model)
@@ -103,7 +111,7 @@ class OnnxParser(_KeepsErrors):
         return bool(self._handle.loadInitializer(name, data, size))
 
     def parse_model_proto(self) -> bool:
-        return bool(self._handle.parseModelProto())
+        return self._finish(self._handle.parseModelProto())
 
     def supports_operator(self, op_name: str) -> bool:
         return bool(self._handle.supportsOperator(op_name))
@@ -147,8 +155,8 @@ class OnnxParser(_KeepsErrors):
 class OnnxParserRefitter(_KeepsErrors):
     """Gives a refitter all of a model's weights. `refit_cuda_engine` then puts them into the engine."""
 
-    def __init__(self, refitter: Owned, logger: ILogger) -> None:
-        self._own(native.createParserRefitter(refitter._handle, ILogger._adapt(logger)), refitter, logger)
+    def __init__(self, refitter: Refitter, logger: ILogger) -> None:
+        self._own(native.createParserRefitter(Refitter._handle_of(refitter), ILogger._adapt(logger)), refitter, logger)
 
     def refit_from_bytes(self, model: AnyBuffer, path: "_Path | None" = None) -> bool:
         return bool(self._handle.refitFromBytes(model, _encoded(path)))

@@ -17,7 +17,7 @@ class Refitter(Reporting):
     weights_validation = Property("WeightsValidation", bool)
 
     def __init__(self, engine: ICudaEngine, logger: ILogger) -> None:
-        self._create(native.createInferRefitter(engine._handle, ILogger._adapt(logger)), logger, engine)
+        self._create(native.createInferRefitter(ICudaEngine._handle_of(engine), ILogger._adapt(logger)), logger, engine)
 
     @property
     def logger(self) -> ILogger:

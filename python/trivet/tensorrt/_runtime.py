@@ -3,6 +3,7 @@
 from trivet._native import tensorrt as native
 from trivet.tensorrt._callbacks import IGpuAllocator, IStreamReader, IStreamReaderV2
 from trivet.tensorrt._engine import ICudaEngine
+from trivet.tensorrt._enums import TempfileControlFlag
 from trivet.tensorrt._logger import ILogger, Reporting
 from trivet.tensorrt._objects import Lent, Property, ReadOnly
 from trivet.tensorrt._plugins import IPluginRegistry, get_plugin_registry
@@ -17,6 +18,9 @@ class Runtime(Reporting):
     max_threads = Property("MaxThreads", int)
     engine_host_code_allowed = Property("EngineHostCodeAllowed", bool)
     gpu_allocator = Lent("setGpuAllocator", IGpuAllocator)
+    # Hints: loading an engine writes no temporary file.
+    temporary_directory: str | None = None
+    tempfile_control_flags: int = sum(1 << flag for flag in TempfileControlFlag)
 
     def __init__(self, logger: ILogger) -> None:
         self._create(native.createInferRuntime(ILogger._adapt(logger)), logger)

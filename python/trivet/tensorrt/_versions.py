@@ -11,7 +11,9 @@ __version__: str = os.environ.get(_VARIABLE) or native.version
 if not re.fullmatch(r"[0-9]+(\.[0-9]+)*", __version__):
     raise ImportError(f"{_VARIABLE} is {__version__!r}, but must be a version such as 8.6.1")
 
-NAMES_OLD_VERSION = int(__version__.split(".")[0]) < 10
+_MAJOR = int(__version__.split(".")[0])
+NAMES_OLD_VERSION = _MAJOR < 10
+LACKS_INT64 = _MAJOR < 9
 _is_legacy_program = NAMES_OLD_VERSION
 
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "formats/weight_file.h"
 #include "runtime/device.h"
 
@@ -29,10 +30,27 @@ std::vector<TensorView> batch_layout(const Settings& settings, const Job& job, b
   return views;
 }
 
+// A calibrator gives an input in the type that the program set, but as FP32 where that is a narrower one for floats.
+DType given_type(const TensorView& input, const BuildOptions& options) {
+  const auto format = options.input_formats.find(input.name);
+  if (format == options.input_formats.end() || !format->second.type) return input.type;
+  return is_float(input.type) ? DType::Float32 : *format->second.type;
+}
+
+std::vector<std::byte> converted(const std::vector<std::byte>& elements, DType from, DType to) {
+  const int64_t count = std::ssize(elements) / size_of(from);
+  std::vector<std::byte> result(count * size_of(to));
+  for (int64_t i = 0; i < count; ++i) write_real(to, result.data(), i, read_real(from, elements.data(), i));
+  return result;
+}
+
 class BatchReader {
  public:
-  BatchReader(nv::IInt8Calibrator& calibrator, std::vector<TensorView> layout, Device device)
-      : calibrator_(calibrator), views_(std::move(layout)), device_(std::move(device)), copies_(views_.size()) {}
+  BatchReader(nv::IInt8Calibrator& calibrator, std::vector<TensorView> layout, const BuildOptions& options,
+              Device device)
+      : calibrator_(calibrator), views_(std::move(layout)), device_(std::move(device)), copies_(views_.size()) {
+    for (const TensorView& view : views_) given_types_.push_back(given_type(view, options));
+  }
 
   Result<std::optional<Batch>> operator()() {
     std::vector<void*> addresses(views_.size());
@@ -44,12 +62,13 @@ class BatchReader {
     // On the default stream, so after what the calibrator queued there.
     runtime::Device& processor = processor_of(device_);
     for (size_t i = 0; i < views_.size(); ++i) {
-      copies_[i].resize(formats::tensor_bytes(views_[i].type, views_[i].shape));
+      copies_[i].resize(formats::tensor_bytes(given_types_[i], views_[i].shape));
       if (addresses[i] == nullptr && !copies_[i].empty()) {
         return Status::failure(formatted("the calibrator gave no address for input \"{}\"", names[i]));
       }
       processor.copy(copies_[i].data(), addresses[i], copies_[i].size(), nullptr);
       processor.synchronize(nullptr);
+      if (given_types_[i] != views_[i].type) copies_[i] = converted(copies_[i], given_types_[i], views_[i].type);
       views_[i].data = copies_[i].data();
     }
     return std::optional(Batch{.inputs = views_});
@@ -57,7 +76,8 @@ class BatchReader {
 
  private:
   nv::IInt8Calibrator& calibrator_;
-  std::vector<TensorView> views_;
+  std::vector<TensorView> views_;  // In the model's types
+  std::vector<DType> given_types_;
   Device device_;
   std::vector<std::vector<std::byte>> copies_;
 };
@@ -85,7 +105,7 @@ Calibration calibration_for(const Settings& settings, const Job& job, bool impli
     calibrator.writeCalibrationCache(std::string(text).c_str(), text.size());
   };
   if (calibration.cache.empty()) {
-    calibration.batches = BatchReader(calibrator, batch_layout(settings, job, implicit_batch), device);
+    calibration.batches = BatchReader(calibrator, batch_layout(settings, job, implicit_batch), job.options, device);
   }
   return calibration;
 }

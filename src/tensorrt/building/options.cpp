@@ -53,8 +53,8 @@ BuildOptions options_for(const Settings& settings) {
   options.safe = settings.capability == nv::EngineCapability::kSAFETY;
   if (!has(kDISABLE_TIMING_CACHE)) options.timing_cache = settings.timing_cache;
   options.error_on_timing_cache_miss = has(kERROR_ON_TIMING_CACHE_MISS);
-  options.cublas_lt = (settings.tactic_sources >> static_cast<int>(nv::TacticSource::kCUBLAS_LT) & 1U) != 0;
-  options.cudnn = (settings.tactic_sources >> static_cast<int>(nv::TacticSource::kCUDNN) & 1U) != 0;
+  options.cublas_lt = has_flag(settings.tactic_sources, nv::TacticSource::kCUBLAS_LT);
+  options.cudnn = has_flag(settings.tactic_sources, nv::TacticSource::kCUDNN);
   return options;
 }
 

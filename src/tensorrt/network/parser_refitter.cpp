@@ -11,13 +11,14 @@ class ParserRefitter final : public KeepsErrors<nvonnxparser::IParserRefitter> {
 
   bool refitFromBytes(const void* model, size_t size, const char* path) noexcept override {
     return attempt("IParserRefitter::refitFromBytes", nvonnxparser::ErrorCode::kREFIT_FAILED, path, [&] {
-      checked(native_refitter_of(refitter_).set_from_bytes(model_bytes(model, size), path_of(path)));
+      give_model(refitter_, [&](Refitter& to) { return to.set_from_bytes(model_bytes(model, size), path_of(path)); });
     });
   }
 
   bool refitFromFile(const char* file) noexcept override {
-    return attempt("IParserRefitter::refitFromFile", nvonnxparser::ErrorCode::kREFIT_FAILED, file,
-                   [&] { checked(native_refitter_of(refitter_).set_from_file(text_of(file, "the file's name"))); });
+    return attempt("IParserRefitter::refitFromFile", nvonnxparser::ErrorCode::kREFIT_FAILED, file, [&] {
+      give_model(refitter_, [&](Refitter& to) { return to.set_from_file(text_of(file, "the file's name")); });
+    });
   }
 
  private:

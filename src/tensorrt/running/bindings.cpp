@@ -63,7 +63,6 @@ void Bindings::set_address(size_t port, void* address) {
 }
 
 void Bindings::set_allocator(size_t port, nvinfer1::IOutputAllocator* allocator) {
-  if (ports_[port].is_input) fail("\"{}\" is an input, and only an output has an allocator", ports_[port].info.name);
   slots_[port].allocator = allocator;
   connect(port);
 }
@@ -85,7 +84,7 @@ void Bindings::connect(size_t port) {
 void* Bindings::place_output(size_t port, const Dims& shape, size_t bytes) {
   const Slot& slot = slots_[port];
   if (slot.allocator == nullptr) return slot.address;
-  const char* const name = ports_[port].info.name.c_str();
+  const char* const name = ports_[port].name.c_str();
   void* const memory = slot.allocator->reallocateOutputAsync(name, slot.address, bytes, kAllocationAlignment, stream_);
   slot.allocator->notifyShape(name, from_native(engine_.shown(ports_[port], shape)));
   return memory;
@@ -175,10 +174,10 @@ void Bindings::prepare_run(cudaStream_t stream) {
   for (size_t port = 0; port < ports_.size(); ++port) {
     const TensorInfo& info = ports_[port].info;
     if (lacks_shape(port))
-      fail("input \"{}\" is {}: call setInputShape first", info.name, to_string(ports_[port].shown));
+      fail("input \"{}\" is {}: call setInputShape first", ports_[port].name, to_string(ports_[port].shown));
     if (slots_[port].address != nullptr || slots_[port].allocator != nullptr || info.is_shape_tensor) continue;
     if (volume(shape(port)) != 0) {
-      fail("\"{}\" has no address: call setTensorAddress{} first", info.name,
+      fail("\"{}\" has no address: call setTensorAddress{} first", ports_[port].name,
            ports_[port].is_input ? "" : " or setOutputAllocator");
     }
     connect(port);

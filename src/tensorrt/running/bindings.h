@@ -18,6 +18,7 @@ class Bindings {
   void set_batch(int batch);
   void set_address(size_t port, void* address);
   void* address(size_t port) const { return slots_[port].address; }
+  // Of an output
   void set_allocator(size_t port, nvinfer1::IOutputAllocator* allocator);
   nvinfer1::IOutputAllocator* allocator(size_t port) const { return slots_[port].allocator; }
   // Of a shape tensor. They are copied, and its address is then passed over.

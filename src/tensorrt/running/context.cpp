@@ -80,7 +80,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
       int32_t lacking = 0;
       for (size_t i = 0; i < engine_->ports().size(); ++i) {
         if (!bindings_.lacks_shape(i) && !bindings_.lacks_values(i)) continue;
-        if (lacking < most_names && names != nullptr) names[lacking] = engine_->ports()[i].info.name.c_str();
+        if (lacking < most_names && names != nullptr) names[lacking] = engine_->ports()[i].name.c_str();
         ++lacking;
       }
       if (lacking > 0) return lacking;
@@ -145,6 +145,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   }
   bool enqueueV2(void* const* bindings, cudaStream_t stream, cudaEvent_t* input_consumed) noexcept override {
     return attempt_run("IExecutionContext::enqueueV2", [&] {
+      note_old_call();
       take_addresses(bindings, profile_);
       run(stream, input_consumed != nullptr ? *input_consumed : nullptr);
     });
@@ -162,7 +163,12 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
     });
   }
   bool execute(int32_t batch, void* const* bindings) noexcept override {
-    return attempt_run("IExecutionContext::execute", [&] { bindings_.set_batch(batch); }) && executeV2(bindings);
+    return attempt_run("IExecutionContext::execute",
+                       [&] {
+                         note_old_call();
+                         bindings_.set_batch(batch);
+                       }) &&
+           executeV2(bindings);
   }
   bool setInputConsumedEvent(cudaEvent_t event) noexcept override { return input_consumed_ = event, true; }
   cudaEvent_t getInputConsumedEvent() const noexcept override { return input_consumed_; }
@@ -189,16 +195,25 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   size_t port(int32_t binding) const {
     const size_t found = engine_->port_of_binding(binding);
     if (std::cmp_not_equal(found, binding)) counts_bindings_ = true;
+    note_old_call();
     return found;
   }
-  // A model may hand an input straight back, so the first port of a name need not be the output.
-  size_t output(const char* name) const {
-    const std::vector<Port>& ports = engine_->ports();
-    const size_t first = port(name);
-    for (size_t i = first; i < ports.size(); ++i) {
-      if (!ports[i].is_input && ports[i].info.name == ports[first].info.name) return i;
+  // A program that takes 32 bits for granted would get wrong answers, and no error.
+  void note_old_call() const {
+    if (std::exchange(had_old_call_, true)) return;
+    for (const Port& tensor : engine_->ports()) {
+      if (tensor.info.type != DType::Int64 || tensor.info.is_shape_tensor) continue;
+      reporter_.log(
+          Severity::Warning,
+          formatted("\"{}\" is int64, which TensorRT made int32 up to version 8. If the program counts on "
+                    "that, set the tensor's type before building, or in Python TRIVET_TENSORRT_VERSION=8.6.1.",
+                    tensor.name));
     }
-    fail("\"{}\" is an input", name);
+  }
+  size_t output(const char* name) const {
+    const size_t found = port(name);
+    if (engine_->ports()[found].is_input) fail("\"{}\" is an input", name);
+    return found;
   }
   bool any_port(bool (Bindings::*holds)(size_t) const) const {
     for (size_t i = 0; i < engine_->ports().size(); ++i) {
@@ -273,6 +288,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   mutable runtime::Context context_;
   mutable Bindings bindings_;
   mutable bool counts_bindings_ = false;  // The caller has used the index of a later profile's binding.
+  mutable bool had_old_call_ = false;
 
   Strategy strategy_;
   int32_t profile_ = 0;

@@ -66,9 +66,8 @@ class EngineInspector final : public Reporting<nv::IEngineInspector> {
       const bool json = format == nv::LayerInformationFormat::kJSON;
       std::vector<std::string> layers;
       for (size_t i = 0; i < steps_.size(); ++i) layers.push_back(layer(i, format));
-      const std::string bindings = join(engine_->ports(), json ? ", " : "\n", [&](const Port& port) {
-        return json ? quote(port.info.name) : port.info.name;
-      });
+      const std::string bindings = join(engine_->ports(), json ? ", " : "\n",
+                                        [&](const Port& port) { return json ? quote(port.name) : port.name; });
       text_ = json ? formatted("{{\"Layers\": [{}],\n\"Bindings\": [{}]}}\n", join(layers, ",\n"), bindings)
                    : formatted("Layers:\n{}\n\nBindings:\n{}\n", join(layers, "\n"), bindings);
       return text_.c_str();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
+#include <unordered_set>
 
 #include "api/runtime/internals.h"
 #include "tensorrt/annotations.h"
@@ -17,6 +18,16 @@ std::string in_capitals(std::string_view text) {
   std::string result(text);
   for (char& letter : result) letter = static_cast<char>(std::toupper(letter));
   return result;
+}
+
+// A model may hand an input straight back. As in TensorRT, the output keeps the name, and the input gains a prefix.
+void name_ports(std::vector<Port>& ports) {
+  std::unordered_set<std::string_view> taken;
+  for (auto port = ports.rbegin(); port != ports.rend(); ++port) {
+    port->name = port->info.name;
+    while (taken.contains(port->name)) port->name.insert(0, "__");
+    taken.insert(port->name);
+  }
 }
 
 }  // namespace
@@ -41,9 +52,10 @@ LoadedEngine::LoadedEngine(Engine engine)
       port.description = describe_format(info.type, port.layout.format);
     }
   }
+  name_ports(ports_);
   for (int profile = 0; profile < profiles(); ++profile) {
     for (const Port& port : ports_) {
-      binding_names_.push_back(profile == 0 ? port.info.name : formatted("{} [profile {}]", port.info.name, profile));
+      binding_names_.push_back(profile == 0 ? port.name : formatted("{} [profile {}]", port.name, profile));
     }
   }
   for (int binding = 0; binding < std::ssize(binding_names_); ++binding) {

@@ -28,6 +28,7 @@ struct Port {
   builder::PortLayout layout;
   Dims shown;
   std::string description;
+  std::string name;  // As it is shown: no two are alike.
 };
 
 class LoadedEngine {

@@ -24,7 +24,7 @@ nv::Weights prototype_of(const WeightInfo& weight) {
 class EngineRefitter final : public Reporting<nv::IRefitter> {
  public:
   EngineRefitter(const Reporter& reporter, std::shared_ptr<LoadedEngine> engine)
-      : Reporting(reporter), engine_(std::move(engine)), native_(checked(Refitter::create(engine_->native()))) {
+      : Reporting(reporter), engine_(std::move(engine)) {
     if (!engine_->is_refittable()) fail("the engine was built without BuilderFlag::kREFIT or one of its kin");
     const bool only_marked = has_flag(engine_->number(keys::kFlags, 0), nv::BuilderFlag::kREFIT_INDIVIDUAL) &&
                              engine_->native().has_weights();
@@ -35,15 +35,23 @@ class EngineRefitter final : public Reporting<nv::IRefitter> {
     }
     // The rest of a key is one digit, a slash and the layer.
     const std::string_view prefix = keys::kWeights;
+    Names in_layers;
     for (const auto& [key, name] : engine_->native().annotations()) {
       if (!key.starts_with(prefix) || key.size() < prefix.size() + 2 || !weights_.contains(name)) continue;
       uses_[{key.substr(prefix.size() + 2), static_cast<nv::WeightsRole>(key[prefix.size()] - '0')}] = name;
+      in_layers.insert(name);
+    }
+    // Or a program that goes by roles could not give what a refit lacks, such as a BatchNormalization's statistics.
+    for (const auto& [name, weight] : weights_) {
+      if (!in_layers.contains(name)) uses_.try_emplace({name, nv::WeightsRole::kCONSTANT}, name);
     }
   }
 
-  Refitter& for_parser() {
-    has_model_ = true;
-    return native_;
+  void take_model(const std::function<Status(Refitter&)>& set) {
+    Refitter model = checked(Refitter::create(engine_->native()));
+    checked(set(model));
+    model_ = std::move(model);
+    for (auto& [name, weight] : weights_) weight.given.reset();
   }
 
   bool setNamedWeights(const char* name, nv::Weights weights, nv::TensorLocation location) noexcept override {
@@ -93,7 +101,7 @@ class EngineRefitter final : public Reporting<nv::IRefitter> {
   bool refitCudaEngineAsync(cudaStream_t stream) noexcept override {
     return reporter_.attempt("IRefitter::refitCudaEngine", [&] {
       checked(filled(stream).commit());
-      has_model_ = false;
+      model_.reset();
     });
   }
 
@@ -129,7 +137,7 @@ class EngineRefitter final : public Reporting<nv::IRefitter> {
 
   // With the values as they are now.
   Refitter filled(cudaStream_t stream) {
-    Refitter refitter = has_model_ ? native_ : checked(Refitter::create(engine_->native()));
+    Refitter refitter = model_ ? *model_ : checked(Refitter::create(engine_->native()));
     std::vector<TensorView> on_host, on_device;
     for (const auto& [name, weight] : weights_) {
       if (!weight.given) continue;
@@ -168,8 +176,7 @@ class EngineRefitter final : public Reporting<nv::IRefitter> {
   }
 
   std::shared_ptr<LoadedEngine> engine_;
-  Refitter native_;
-  bool has_model_ = false;  // The parser may have set weights in native_.
+  std::optional<Refitter> model_;  // With the weights that the parser gave, until they are committed
   mutable std::map<std::string, Weight, std::less<>> weights_;
   Names listed_;
   std::map<std::pair<std::string, nv::WeightsRole>, std::string> uses_;
@@ -179,7 +186,9 @@ class EngineRefitter final : public Reporting<nv::IRefitter> {
 
 }  // namespace
 
-Refitter& native_refitter_of(nv::IRefitter& refitter) { return dynamic_cast<EngineRefitter&>(refitter).for_parser(); }
+void give_model(nv::IRefitter& refitter, const std::function<Status(Refitter&)>& set) {
+  dynamic_cast<EngineRefitter&>(refitter).take_model(set);
+}
 
 }  // namespace trivet::tensorrt
 

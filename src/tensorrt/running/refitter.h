@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
+
 #include "trivet/refitter.h"
 #include "trivet/tensorrt/NvInferRefitter.h"
 
 namespace trivet::tensorrt {
 
-// For the parser's refitter. What is set here is committed by refitCudaEngine(), beneath the weights given by name.
-Refitter& native_refitter_of(nvinfer1::IRefitter& refitter);
+// For the parser's refitter. `set` gives every weight, in place of those that were given before. Throws if it fails.
+void give_model(nvinfer1::IRefitter& refitter, const std::function<Status(Refitter&)>& set);
 
 }  // namespace trivet::tensorrt
