@@ -102,6 +102,12 @@ Dims Context::shape_so_far(size_t output) {
   return shape;
 }
 
+void Context::forget_found_shapes() {
+  for (Output& output : outputs_) {
+    if (output.info->depends_on_data) output.shape.reset();
+  }
+}
+
 size_t Context::most_bytes(size_t output) {
   settle_shapes();
   if (!outputs_[output].info->depends_on_data) return outputs_[output].bytes;
@@ -280,9 +286,7 @@ void Context::place_inputs(bool on_host, StreamHandle stream) {
 void Context::launch(const FindTarget& find_target, bool on_host, bool checks_data, StreamHandle stream) {
   Device& device = engine_->device();
   const bool cpu = device.target().kind == DeviceKind::Cpu;
-  for (Output& output : outputs_) {
-    if (output.info->depends_on_data) output.shape.reset();
-  }
+  forget_found_shapes();
   const auto place_output = [&](size_t index) {
     Output& output = outputs_[index];
     if (!output.shape) measure(output);

@@ -39,6 +39,7 @@ class Context {
   void settle_shapes();
   // With -1 for each size that depends on data until a run has found it.
   Dims shape_so_far(size_t output);
+  void forget_found_shapes();
   // At the current inputs or, if its shape depends on data, at any.
   size_t most_bytes(size_t output);
 

@@ -296,3 +296,30 @@ def test_an_implicit_batch_takes_the_place_of_the_exported_one(trt_device, targe
         assert context.execute(batch, [int(x), int(y)])
         wanted = np.exp(onnxruntime_outputs(classifier(batch=batch), {"x": image})["y"])
         np.testing.assert_allclose(y.numpy(), wanted / wanted.sum(1, keepdims=True), rtol=2e-2)
+
+
+def with_implicit_batch(nodes, **constants):
+    model = parse(f"(float[1, 4, 6] x) => (float[1, 4, 6] y) {{ {nodes} }}", **constants)
+    builder, network, parser = new_parser()
+    builder.max_batch_size = 3
+    assert parser.parse(model.SerializeToString())
+    return model, builder.build_cuda_engine(network), builder.logger
+
+
+@pytest.mark.parametrize("target", [[1, -1], [4, -1], [2, 0, -1], [8, 3]])
+def test_a_reshape_may_join_an_implicit_batch_with_more(target):
+    nodes = "a = Reshape (x, target) b = Softmax (a) y = Reshape (b, back)"
+    model, engine, _ = with_implicit_batch(nodes, target=target, back=[1, 4, 6])
+    x, y = DeviceArray(normal(3, 4, 6)), DeviceArray(np.zeros((3, 4, 6), np.float32))
+    assert engine.create_execution_context().execute(3, [x, y])
+    want = np.concatenate([onnxruntime_outputs(model, {"x": sample[None]})["y"] for sample in x.numpy()])
+    assert_same({"y": y.numpy()}, {"y": want})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "mixes"),
+    [("y = Softmax (x)", False), ("y = Softmax <axis = 0> (x)", True), ("m = ReduceMean (x) y = Sub (x, m)", True)],
+)
+def test_a_model_that_mixes_an_implicit_batch_draws_a_warning(nodes, mixes):
+    _, engine, log = with_implicit_batch(nodes)
+    assert engine is not None and ("may depend on the others" in log.warnings) == mixes

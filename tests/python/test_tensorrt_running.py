@@ -219,6 +219,25 @@ def test_a_shape_tensor_is_on_the_host_and_data_may_decide_a_shape(trt_device):
     assert context.set_shape_input(1, [2, 6]) and context.get_shape(1) == [2, 6]
     assert context.get_binding_shape(2) == (2, 6)
     assert engine.is_shape_binding(1) and engine.get_profile_shape_input(0, 1)[1] == [3, 4]
+    assert context.set_tensor_address("size", size.ctypes.data) and context.get_tensor_shape("y") == (6, 2)
+
+
+@pytest.mark.parametrize("call", ["set_input_shape", "set_tensor_address"])
+def test_the_last_runs_size_is_not_shown_for_the_next(trt_device, call):
+    engine = build(*parsed(parse("(float[4] x) => (int64[1, ?] y) { y = NonZero (x) }")))
+    context = engine.create_execution_context()
+    for values in [1, 0, 0, 0], [1, 1, 1, 0]:
+        assert run(engine, {"x": np.float32(values)}, context)["y"].tolist() == [np.flatnonzero(values).tolist()]
+    assert context.get_tensor_shape("y") == (1, 3)
+    assert getattr(context, call)("x", (4,) if call == "set_input_shape" else context.get_tensor_address("x"))
+    assert context.get_tensor_shape("y") == (1, -1)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint64"])
+def test_a_port_whose_type_cannot_be_told_gets_no_context(trt_device, dtype):
+    builder, network = parsed(parse(f"({dtype}[4] x) => ({dtype}[4] y) {{ y = Add (x, x) }}"))
+    assert build(builder, network).create_execution_context() is None
+    assert f'"x": TensorRT\'s interface has no DataType for {dtype}' in builder.logger.errors
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 #include <mutex>
 
 #include "builder/compile.h"
+#include "plan/rows.h"
 #include "tensorrt/building/callbacks.h"
 #include "tensorrt/network/definition.h"
 #include "tensorrt/objects.h"
@@ -123,6 +124,12 @@ class Builder final : public Reporting<nv::IBuilder> {
     Engine engine = checked(build(job.network, device, job.options));
     if (engine.has_placeholder_scales()) {
       fail("INT8 needs a calibrator, dynamic ranges or a quantised model. Give it one of those, or clear kINT8.");
+    }
+    if (job.may_mix_batch && !engine.annotations().contains(plan::kIndependentRowsKey)) {
+      reporter_.log(
+          Severity::Warning,
+          "The ONNX model may work along axis 0, which is the implicit batch, so a sample's result may depend "
+          "on the others'. Export it with a dynamic batch, and use an explicit one.");
     }
     if (phases) phases->complete();
     return engine;

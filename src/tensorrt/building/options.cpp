@@ -129,7 +129,7 @@ Job job_for(const nv::INetworkDefinition& network, const Settings& settings, int
       implicit_batch ? std::vector{profile_of_batches(inputs, max_batch)} : profiles_for(inputs, settings, reporter);
   options.annotations = annotations_for(network, defined, settings, max_batch);
   if (has_flag(settings.flags, kSAFETY_SCOPE)) checked(check_safe_subset(defined.network, options));
-  return {std::move(defined.network), std::move(options)};
+  return {std::move(defined.network), std::move(options), implicit_batch && max_batch > 1 && defined.is_parsed};
 }
 
 }  // namespace trivet::tensorrt

@@ -12,7 +12,8 @@ namespace trivet::tensorrt {
 
 struct Job {
   Network network;
-  BuildOptions options;  // All but the calibration and the progress
+  BuildOptions options;        // All but the calibration and the progress
+  bool may_mix_batch = false;  // Parsed nodes see an implicit batch as an axis like any other.
 };
 
 // Throws if the settings ask for what Trivet cannot do.

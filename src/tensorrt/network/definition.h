@@ -34,6 +34,7 @@ struct DefinedNetwork {
   std::vector<WeightsUse> weights;
   std::set<std::string> marked_refittable;
   std::map<std::string, std::string> metadata;  // By layer
+  bool is_parsed = false;                       // Wholly or in part
 };
 
 // Fills in the network's share of the options: strongly_typed, layer_precisions, layer_output_types, tensor_ranges,

@@ -113,13 +113,15 @@ bool Layer::shows_input(int index) const {
 
 int32_t Layer::input_count() const noexcept {
   auto count = static_cast<int32_t>(node.inputs.size());
+  if (!captured.empty()) return count + static_cast<int32_t>(captured.size());
   while (count > 0 && !shows_input(count - 1)) --count;
   return count;
 }
 
 nvinfer1::ITensor* Layer::input(int32_t index) const noexcept {
-  if (index < 0 || index >= std::ssize(node.inputs) || !shows_input(index)) return nullptr;
-  return &model.tensors[node.inputs[index]];
+  if (index < 0 || index >= input_count()) return nullptr;
+  if (index >= std::ssize(node.inputs)) return &model.tensors[captured[index - node.inputs.size()]];
+  return shows_input(index) ? &model.tensors[node.inputs[index]] : nullptr;
 }
 
 Tensor& Layer::output_tensor(int index) const {
@@ -136,6 +138,10 @@ nvinfer1::ITensor* Layer::output(int32_t index) const noexcept {
 void Layer::set_input(int32_t index, nvinfer1::ITensor& tensor) noexcept {
   attempt("ILayer::setInput", [&] {
     const TensorId id = model.own(tensor).id;
+    if (index >= std::ssize(node.inputs) && index < input_count()) {
+      captured[index - node.inputs.size()] = id;
+      return model.changed(*this);
+    }
     if (kind == nullptr && index >= 0) prepare_parsed_input(*this, index);
     const auto count = std::max<int64_t>(std::ssize(node.inputs), kind != nullptr ? kind->most_inputs : 0);
     if (index < 0 || index >= count) fail("it has no input {}", index);

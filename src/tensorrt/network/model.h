@@ -144,7 +144,8 @@ class Layer final : public nvinfer1::detail::ILayerState {
   // Of a parsed node.
   bool is_parsed = false;  // It stays so if it gets a kind. Its axes count the batch, even an implicit one.
   int first_setting_input = INT32_MAX;  // Constants from this input on are settings to the program, such as a kernel.
-  std::vector<TensorId> captured;
+  // What its subgraphs name from outside, and what now stands for each. The program sees these as its last inputs.
+  std::vector<TensorId> named_in_bodies, captured;
   mutable layers::Attributes worked_out;
 
  private:
@@ -201,7 +202,9 @@ class Model {
   std::set<std::string> marked_refittable;
   // Of what was parsed: its source, bodies, constants and fingerprints. The bodies refer to `tensors`.
   network::Network parsed;
-  std::string parse_failure;  // The first, after which nothing is built
+  std::vector<Bytes> replaced_constants;  // The program may still hold Weights that point into them.
+  int64_t exported_batch = -1;            // Axis 0 of the first input in the file
+  std::string parse_failure;              // The first, after which nothing is built
   bool hides_batch_from_plugin = false;
 
  private:

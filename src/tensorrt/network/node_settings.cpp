@@ -105,13 +105,24 @@ void view_filter(View& view) {
   view.exact_inputs = !is_transposed || is_plain ? 3 : 0;
 }
 
+// ONNX drops such a last window, and a layer that rounds up keeps it.
+bool may_start_past_input(const View& view) {
+  const auto list = [&](const char* name) { return std::get<Dims>(view.settings.at(name)); };
+  const Dims window = list("window_size_nd"), stride = list("stride_nd"), after = list("post_padding");
+  for (size_t axis = 0; axis < std::min({window.size(), stride.size(), after.size()}); ++axis) {
+    if (stride[axis] > window[axis] - after[axis]) return true;
+  }
+  return false;
+}
+
 void view_pooling(View& view) {
   view.settings["window_size_nd"] = view.attr("kernel_shape", Dims());
   view.settings["average_count_excludes_padding"] = 1 - view.integer("count_include_pad", 0);
   view.settings["blend_factor"] = 0.0F;
   view_window(view);
   const bool is_dense = std::ranges::all_of(view.attr("dilations", Dims()), [](int64_t step) { return step == 1; });
-  const bool overhangs = view.integer("ceil_mode", 0) != 0 && view.integer("count_include_pad", 0) != 0;
+  const bool overhangs =
+      view.integer("ceil_mode", 0) != 0 && (view.integer("count_include_pad", 0) != 0 || may_start_past_input(view));
   view.exact_inputs = is_dense && !overhangs && view.node.kind != "LpPool" ? 1 : 0;
 }
 

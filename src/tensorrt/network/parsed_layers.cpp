@@ -51,11 +51,15 @@ bool is_same(const network::Attribute& own, const Value& given) {
   return integer != nullptr && given.kind == Value::Kind::kINTEGER && *integer == given.integer;
 }
 
-void set_constant(Tensor& constant, const std::string& setting, const Value& value) {
+void set_constant(Layer& layer, const std::string& setting, const Value& value) {
+  Tensor& constant = layer.model.tensors[layer.node.outputs.at(0)];
   if (setting == "weights") {
     const nvinfer1::Weights weights = checked_weights(value);
+    Bytes& data = constant.record.data.value();
+    // Under its old name, a refit from the file would undo this.
+    if (weights.values != data.data()) constant.weight_name = layer.node.name + " CONSTANT";
     constant.record.type = to_native(weights.type);
-    constant.record.data = bytes_of(weights);
+    layer.model.replaced_constants.push_back(std::exchange(data, bytes_of(weights)));
   } else if (setting == "shape" && value.kind == Value::Kind::kINTEGERS) {
     const Dims sizes = std::get<Dims>(attribute_of(value));
     if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; })) fail("a constant's sizes are fixed");
@@ -135,7 +139,7 @@ Value get_parsed(const Layer& layer, const std::string& setting) {
 
 bool set_parsed(Layer& layer, const std::string& setting, const Value& value) {
   if (layer.node.kind == "Constant") {
-    set_constant(layer.model.tensors[layer.node.outputs.at(0)], setting, value);
+    set_constant(layer, setting, value);
     return true;
   }
   const Attributes settings = settings_of(layer).settings;

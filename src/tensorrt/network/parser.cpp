@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/file.h"
 #include "formats/onnx_model.h"
 #include "network/failures.h"
 #include "network/order.h"
@@ -42,7 +43,15 @@ class Adoption {
       model.tensors[first_tensor_ + id].is_output = true;
       model.outputs.push_back(first_tensor_ + id);
     }
-    for (Layer* layer : layers) list_captured(layer->node, layer->captured);
+    for (Layer* layer : layers) {
+      std::set<TensorId> captured;
+      list_captured(layer->node, captured);
+      layer->captured = layer->named_in_bodies = {captured.begin(), captured.end()};
+    }
+    if (!imported.inputs.empty()) {
+      const auto& shape = imported.tensors[imported.inputs[0]].shape;
+      model.exported_batch = shape && !shape->empty() ? shape->front().size : -1;
+    }
 
     // With two models in one network, no one file is the network that a refit must match.
     model.parsed.fingerprints = model.parsed.source.empty() ? imported.fingerprints : std::vector<uint64_t>();
@@ -102,15 +111,15 @@ class Adoption {
     layers.back()->first_setting_input = first_setting;
   }
 
-  void list_captured(const network::Node& node, std::vector<TensorId>& captured) const {
+  void list_captured(const network::Node& node, std::set<TensorId>& captured) const {
     const auto is_outside = [&](TensorId id) {
       return id != kNoTensor && (model_.tensors[id].producer != nullptr || model_.tensors[id].is_input);
     };
     for (const network::BodyId id : bodies_of(node)) {
       const network::Body& body = model_.parsed.bodies[id.index];
-      std::ranges::copy_if(body.outputs, std::back_inserter(captured), is_outside);
+      std::ranges::copy_if(body.outputs, std::inserter(captured, captured.end()), is_outside);
       for (const network::Node& inner : body.nodes) {
-        std::ranges::copy_if(inner.inputs, std::back_inserter(captured), is_outside);
+        std::ranges::copy_if(inner.inputs, std::inserter(captured, captured.end()), is_outside);
         list_captured(inner, captured);
       }
     }
@@ -137,6 +146,17 @@ ErrorCode code_of(std::string_view reason) {
   return has("the type") || has("only floats") ? ErrorCode::kUNSUPPORTED_NODE_DATATYPE : ErrorCode::kUNSUPPORTED_NODE;
 }
 
+// It maps no file: programs write over theirs before they build, and write into the Weights that a layer shows.
+formats::OnnxModel read_copy(std::span<const std::byte> bytes, const char* path) {
+  const Bytes copy = Bytes::copy_of(bytes);
+  formats::OnnxModel model =
+      path_of(path).empty() ? formats::read_onnx_bytes(copy) : formats::read_onnx(copy, path, path);
+  for (formats::OnnxTensor& constant : model.constants) {
+    if (constant.data.owner() != copy.owner()) constant.data = Bytes::copy_of(constant.data.span());
+  }
+  return model;
+}
+
 class Parser final : public KeepsErrors<nvonnxparser::IParser> {
  public:
   Parser(std::shared_ptr<Model> model, nvinfer1::ILogger& logger) : KeepsErrors(logger), model_(std::move(model)) {}
@@ -148,7 +168,7 @@ class Parser final : public KeepsErrors<nvonnxparser::IParser> {
   bool parseFromFile(const char* file, int32_t) noexcept override {
     constexpr const char* kCall = "IParser::parseFromFile";
     return attempt(kCall, ErrorCode::kMODEL_DESERIALIZE_FAILED, file,
-                   [&] { loaded_ = formats::read_onnx_file(text_of(file, "the file's name")); }) &&
+                   [&] { loaded_ = read_copy(map_file(text_of(file, "the file's name")).span(), file); }) &&
            parse_loaded(kCall);
   }
 
@@ -200,10 +220,8 @@ class Parser final : public KeepsErrors<nvonnxparser::IParser> {
   }
 
   bool load(const char* call, const void* bytes, size_t size, const char* path) {
-    return attempt(call, ErrorCode::kMODEL_DESERIALIZE_FAILED, path, [&] {
-      const Bytes copy = Bytes::copy_of(model_bytes(bytes, size));
-      loaded_ = path_of(path).empty() ? formats::read_onnx_bytes(copy) : formats::read_onnx(copy, path, path);
-    });
+    return attempt(call, ErrorCode::kMODEL_DESERIALIZE_FAILED, path,
+                   [&] { loaded_ = read_copy(model_bytes(bytes, size), path); });
   }
 
   bool parse_loaded(const char* call) {

@@ -1,6 +1,7 @@
 #include "tensorrt/network/records.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "api/network.h"
 #include "base/dtype.h"
@@ -32,15 +33,48 @@ std::optional<Precision> precision_of(DType type, const BuildOptions& options) {
   }
 }
 
-void add_cast(network::Network& network, TensorId from, TensorId to, DType type) {
+Dims sizes_of(const std::vector<network::Axis>& shape) {
+  Dims sizes;
+  for (const network::Axis& axis : shape) sizes.push_back(axis.size);
+  return sizes;
+}
+
+void add_onnx_node(network::Network& network, const char* kind, std::string name,
+                   std::map<std::string, network::Attribute> attributes, std::vector<TensorId> inputs,
+                   TensorId output) {
   constexpr int kOpset = 21;
-  network.nodes.push_back({.kind = "Cast",
+  network.nodes.push_back({.kind = kind,
                            .version = kOpset,
-                           .name = "cast to " + network.tensors[to].name,
-                           .attributes = {{"to", static_cast<int64_t>(type)}},
-                           .inputs = {from},
-                           .outputs = {to},
-                           .expander = onnx::find_operator("Cast")->expander});
+                           .name = std::move(name),
+                           .attributes = std::move(attributes),
+                           .inputs = std::move(inputs),
+                           .outputs = {output},
+                           .expander = onnx::find_operator(kind)->expander});
+}
+
+void add_cast(network::Network& network, TensorId from, TensorId to, DType type) {
+  add_onnx_node(network, "Cast", "cast to " + network.tensors[to].name, {{"to", static_cast<int64_t>(type)}}, {from},
+                to);
+}
+
+// The shape that the file was exported with, if the batch is its one open size.
+std::optional<Dims> at_batch(const Shape& shape, int64_t batch) {
+  std::vector<int> symbols;
+  for (const Dim& size : shape) size.list_symbols(symbols);
+  if (batch < 1 || std::ranges::min(symbols) != std::ranges::max(symbols)) return std::nullopt;
+  return evaluate(shape, std::vector<int64_t>(symbols[0] + 1, batch));
+}
+
+// Gives the target's -1 the size that it has for this input, if there is one.
+void fill_open_size(Dims& target, const Dims& from) {
+  int64_t rest = std::reduce(from.begin(), from.end(), int64_t{1}, std::multiplies());
+  for (size_t axis = 0; axis < target.size(); ++axis) {
+    const int64_t size = target[axis] == 0 && axis < from.size() ? from[axis] : target[axis];
+    if (size == -1) continue;
+    if (size <= 0 || rest % size != 0) return;
+    rest /= size;
+  }
+  std::ranges::replace(target, -1, rest);
 }
 
 // One input or output. What the builder cannot convert, a node does.
@@ -109,9 +143,22 @@ void check_ports(const Model& model) {
 }  // namespace
 
 std::string UniqueNames::claim(const std::string& wanted) {
-  std::string name = wanted;
-  while (claims_[name]++ > 0) name = formatted("{}_{}", wanted, claims_[wanted]++ / 2);
-  return name;
+  int& claims = claims_[wanted];
+  if (claims++ == 0) return wanted;
+  for (;; ++claims) {
+    std::string name = formatted("{}_{}", wanted, claims - 1);
+    if (claims_.try_emplace(name, 1).second) return name;
+  }
+}
+
+Records::Records(Model& source, bool has_implicit_batch, Purpose purpose)
+    : model(source), implicit_batch(has_implicit_batch), purpose_(purpose) {
+  if (purpose != Purpose::Build) return;
+  for (const Layer& layer : model.layers) node_names_.reserve(layer.node.name);
+  for (const Tensor& tensor : model.tensors) {
+    tensor.record.data ? weight_names_.reserve(tensor.weight_name) : tensor_names_.reserve(tensor.record.name);
+  }
+  for (const auto& [key, name] : model.weight_names) weight_names_.reserve(name);
 }
 
 TensorId Records::add_tensor(network::Tensor tensor) {
@@ -120,20 +167,48 @@ TensorId Records::add_tensor(network::Tensor tensor) {
   return static_cast<TensorId>(network.tensors.size()) - 1;
 }
 
-TensorId Records::add_constant(network::Tensor constant, const std::string& usual_name) {
-  int64_t count = 1;
-  for (const network::Axis& axis : *constant.shape) count *= axis.size;
-  const auto named = model.weight_names.find({constant.data->data(), count, *constant.type});
-  constant.name = named != model.weight_names.end() ? named->second : usual_name;
+TensorId Records::add_constant(network::Tensor constant, const Model::WeightsKey& key, const std::string& usual_name) {
+  const auto named = model.weight_names.find(key);
+  const bool is_named = named != model.weight_names.end();
+  // Only weights that were named are shared, as the others are refitted layer by layer.
+  if (is_named && named_.contains(key)) return add_reshaped(named_[key], constant.shape.value());
+  constant.name = is_named ? named->second : usual_name;
   if (purpose_ == Purpose::Build && !constant.data->owner()) constant.data = Bytes::copy_of(constant.data->span());
-  return add_tensor(std::move(constant));
+  const TensorId id = add_tensor(std::move(constant));
+  if (is_named && purpose_ == Purpose::Build) named_[key] = id;
+  return id;
+}
+
+// A parsed node takes weights in their shape, and a layer takes them flat.
+TensorId Records::add_reshaped(TensorId constant, const std::vector<network::Axis>& shape) {
+  const Dims sizes = sizes_of(shape);
+  if (sizes == sizes_of(network.tensors[constant].shape.value())) return constant;
+  const std::string name = formatted("{} as {}", network.tensors[constant].name, to_string(sizes));
+  const TensorId target = add_sizes(sizes, name), reshaped = add_tensor({name});
+  add_onnx_node(network, "Reshape", node_names_.claim(name), {}, {constant, target}, reshaped);
+  reshaped_from_[reshaped] = constant;
+  return reshaped;
+}
+
+TensorId Records::add_sizes(const Dims& sizes, const std::string& user) {
+  const Bytes data = Bytes::copy_of(std::as_bytes(std::span(sizes)));
+  return add_constant(vector_of(DType::Int64, std::ssize(sizes), data), {}, user + " target");
+}
+
+void Records::note_use(TensorId tensor, const std::string& layer, nvinfer1::WeightsRole role) {
+  if (const auto source = reshaped_from_.find(tensor); source != reshaped_from_.end()) tensor = source->second;
+  if (network.tensors[tensor].data) weights.push_back({network.tensors[tensor].name, layer, role});
 }
 
 TensorId Records::id_of(TensorId tensor) {
   if (tensor == kNoTensor) return kNoTensor;
   if (const auto found = ids_.find(tensor); found != ids_.end()) return found->second;
   const Tensor& own = model.tensors[tensor];
-  return ids_[tensor] = own.record.data ? add_constant(own.record, own.weight_name) : add_tensor(own.record);
+  if (!own.record.data) return ids_[tensor] = add_tensor(own.record);
+  const Dims sizes = sizes_of(own.record.shape.value());
+  const int64_t count = std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
+  return ids_[tensor] =
+             add_constant(own.record, {own.record.data->data(), count, own.record.type.value()}, own.weight_name);
 }
 
 const std::string& Records::name_of(const Layer& layer) {
@@ -142,19 +217,19 @@ const std::string& Records::name_of(const Layer& layer) {
   return entry->second;
 }
 
-network::Node Records::translated(network::Node node) {
-  const auto translate = [&](std::vector<TensorId>& ids) {
-    for (TensorId& id : ids) id = id_of(id);
+network::Node Records::translated(network::Node node, const Redirections& in_node, const Redirections& in_bodies) {
+  const auto translate = [&](std::vector<TensorId>& ids, const Redirections& redirections) {
+    for (TensorId& id : ids) id = id_of(redirections.contains(id) ? redirections.at(id) : id);
   };
-  translate(node.inputs);
-  translate(node.outputs);
+  translate(node.inputs, in_node);
+  translate(node.outputs, {});
   for (auto& [name, attribute] : node.attributes) {
     auto* id = std::get_if<network::BodyId>(&attribute);
     if (id == nullptr) continue;
     network::Body body = model.parsed.bodies[id->index];
-    translate(body.inputs);
-    translate(body.outputs);
-    for (network::Node& inner : body.nodes) inner = translated(std::move(inner));
+    translate(body.inputs, {});
+    translate(body.outputs, in_bodies);
+    for (network::Node& inner : body.nodes) inner = translated(std::move(inner), in_bodies, in_bodies);
     id->index = static_cast<int>(network.bodies.size());
     network.bodies.push_back(std::move(body));
   }
@@ -172,19 +247,11 @@ void Records::add_weights(const Layer& layer, network::Node& node) {
     if (node.inputs[slot.input] != kNoTensor) {
       fail("its {} is given both as weights and as input {}; leave the weights empty", slot.setting, slot.input);
     }
-    // Only weights that were named are shared, as the others are refitted layer by layer.
-    const Model::WeightsKey key{given.values, given.count, to_native(given.type)};
-    const auto named = model.weight_names.find(key);
-    TensorId& id = node.inputs[slot.input];
-    if (const auto shared = borrowed_.find(key); shared != borrowed_.end()) {
-      id = shared->second;
-    } else if (named != model.weight_names.end()) {
-      id = borrowed_[key] = add_constant(vector_of(std::get<DType>(key), given.count, bytes_of(given)), named->second);
-    } else {
-      id = add_constant(vector_of(std::get<DType>(key), given.count, bytes_of(given)),
-                        formatted("{} {}", node.name, kRoles[static_cast<int>(slot.role)]));
-    }
-    weights.push_back({network.tensors[id].name, node.name, slot.role});
+    const DType type = to_native(given.type);
+    node.inputs[slot.input] =
+        add_constant(vector_of(type, given.count, bytes_of(given)), {given.values, given.count, type},
+                     formatted("{} {}", node.name, kRoles[static_cast<int>(slot.role)]));
+    note_use(node.inputs[slot.input], node.name, slot.role);
   }
 }
 
@@ -197,14 +264,18 @@ void Records::free_batch_of_reshape(const Layer& layer, network::Node& node) {
   if (from.empty() || from[0].is_constant() || !target || target->empty() || !is_static(*target)) return;
   Dims sizes = evaluate(*target, {});
   if (sizes[0] <= 0) return;
+  // Axis 0 may hold more than the batch, as it does for [4, -1] at a batch of 1.
+  const std::optional<Dims> exported = at_batch(from, model.exported_batch);
+  if (exported && exported->front() != sizes[0]) fill_open_size(sizes, *exported);
   sizes[0] = std::ranges::count(sizes, -1) == 0 ? -1 : 0;
   node.attributes.erase("allowzero");
-  const Bytes data = Bytes::copy_of(std::as_bytes(std::span(sizes)));
-  node.inputs[1] = add_constant(vector_of(DType::Int64, std::ssize(sizes), data), node.name + " target");
+  node.inputs[1] = add_sizes(sizes, node.name);
 }
 
 network::Node Records::node_of(const Layer& layer) {
-  network::Node node = translated(layer.node);
+  Redirections in_bodies;
+  for (size_t i = 0; i < layer.captured.size(); ++i) in_bodies[layer.named_in_bodies[i]] = layer.captured[i];
+  network::Node node = translated(layer.node, {}, in_bodies);
   node.name = name_of(layer);
   if (layer.kind != nullptr) add_weights(layer, node);
   if (!layer.is_parsed) {
@@ -213,12 +284,11 @@ network::Node Records::node_of(const Layer& layer) {
   }
   if (implicit_batch && node.kind == "Reshape") free_batch_of_reshape(layer, node);
   for (size_t i = 0; i < layer.node.inputs.size(); ++i) {
-    if (layer.node.inputs[i] == kNoTensor || !network.tensors[node.inputs[i]].data) continue;
-    const std::string& name = network.tensors[node.inputs[i]].name;
+    if (layer.node.inputs[i] == kNoTensor) continue;
     if (const std::optional<nvinfer1::WeightsRole> role = parsed_role(layer, static_cast<int>(i))) {
-      weights.push_back({name, node.name, *role});
+      note_use(node.inputs[i], node.name, *role);
     } else if (const Layer* constant = model.tensors[layer.node.inputs[i]].producer) {
-      weights.push_back({name, constant->node.name, nvinfer1::WeightsRole::kCONSTANT});
+      note_use(node.inputs[i], constant->node.name, nvinfer1::WeightsRole::kCONSTANT);
     }
   }
   return node;
@@ -260,7 +330,7 @@ DefinedNetwork define(const nvinfer1::INetworkDefinition& network, bool implicit
   for (const TensorId id : model.inputs) add_port(records, model.tensors[id], true, options);
   for (const TensorId id : model.outputs) add_port(records, model.tensors[id], false, options);
 
-  DefinedNetwork defined{.marked_refittable = model.marked_refittable};
+  DefinedNetwork defined{.marked_refittable = model.marked_refittable, .is_parsed = !model.parsed.source.empty()};
   for (const auto& [position, name] : records.layer_names) {
     const Layer& layer = model.layers[position];
     add_requests(records, layer, options);

@@ -15,6 +15,8 @@ namespace trivet::tensorrt {
 // Programs may give two things one name, but a build goes by names.
 class UniqueNames {
  public:
+  // It will not be made up for something else.
+  void reserve(const std::string& name) { claims_.try_emplace(name, 0); }
   std::string claim(const std::string& wanted);
 
  private:
@@ -25,8 +27,7 @@ class Records {
  public:
   // For shapes, no weights are copied and no name is changed.
   enum class Purpose : uint8_t { Shapes, Build };
-  Records(Model& source, bool has_implicit_batch, Purpose purpose)
-      : model(source), implicit_batch(has_implicit_batch), purpose_(purpose) {}
+  Records(Model& source, bool has_implicit_batch, Purpose purpose);
 
   // Of the model's tensor in `network`, which gets it now if it lacks it. The first to come keep their names.
   TensorId id_of(TensorId tensor);
@@ -43,14 +44,19 @@ class Records {
   std::vector<WeightsUse> weights;
 
  private:
-  network::Node translated(network::Node node);
-  TensorId add_constant(network::Tensor constant, const std::string& usual_name);
+  using Redirections = std::unordered_map<TensorId, TensorId>;
+  network::Node translated(network::Node node, const Redirections& in_node, const Redirections& in_bodies);
+  TensorId add_constant(network::Tensor constant, const Model::WeightsKey& key, const std::string& usual_name);
+  TensorId add_sizes(const Dims& sizes, const std::string& user);
+  TensorId add_reshaped(TensorId constant, const std::vector<network::Axis>& shape);
+  void note_use(TensorId tensor, const std::string& layer, nvinfer1::WeightsRole role);
   void add_weights(const Layer& layer, network::Node& node);
   void free_batch_of_reshape(const Layer& layer, network::Node& node);
 
   Purpose purpose_;
   std::unordered_map<TensorId, TensorId> ids_;
-  std::map<Model::WeightsKey, TensorId> borrowed_;
+  std::map<Model::WeightsKey, TensorId> named_;
+  std::unordered_map<TensorId, TensorId> reshaped_from_;
   UniqueNames tensor_names_, node_names_, weight_names_;
 };
 

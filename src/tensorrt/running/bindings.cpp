@@ -22,6 +22,8 @@ Bindings::Bindings(const LoadedEngine& engine, runtime::Context& context)
       fail("\"{}\" is {}, which TensorRT packs several to a byte, and Trivet does not. Use a wider type there.",
            port.info.name, name_of(port.info.type));
     }
+    // Or the program would size its buffer for the FP32 that a failed getTensorDataType gives.
+    within(formatted("\"{}\"", port.name), [&] { from_native(port.info.type); });
     if (port.info.is_shape_tensor) shape_tensors_.push_back(slots_.size());
     slots_.push_back({.has_shape = !port.is_input || is_known(port.shown), .shape = port.shown});
   }
@@ -32,6 +34,7 @@ void Bindings::set_shape(size_t port, const nvinfer1::Dims& shape) {
   const Port& input = ports_[port];
   Slot& slot = slots_[port];
   if (!input.is_input) fail("\"{}\" is an output, and only an input's shape can be set", input.info.name);
+  begin_next_run();
   if (slot.has_shape && shape.nbDims == std::ssize(slot.shape) &&
       std::equal(shape.d, shape.d + shape.nbDims, slot.shape.begin())) {
     return;
@@ -58,7 +61,18 @@ void Bindings::set_batch(int batch) {
   batch_ = batch;
 }
 
+// A program that prepares each run takes an output's shape with no -1 for the size of the result to come.
+void Bindings::begin_next_run() {
+  if (std::exchange(shows_last_run_, false)) context_.forget_found_shapes();
+}
+
 void Bindings::set_address(size_t port, void* address) {
+  if (ports_[port].is_input) begin_next_run();
+  if (address != nullptr) slots_[port].values.clear();
+  set_binding(port, address);
+}
+
+void Bindings::set_binding(size_t port, void* address) {
   if (std::exchange(slots_[port].address, address) != address) connect(port);
 }
 
@@ -182,6 +196,7 @@ void Bindings::prepare_run(cudaStream_t stream) {
     }
     connect(port);
   }
+  shows_last_run_ = true;
 }
 
 }  // namespace trivet::tensorrt

@@ -17,11 +17,13 @@ class Bindings {
   void set_shape(size_t port, const nvinfer1::Dims& shape);
   void set_batch(int batch);
   void set_address(size_t port, void* address);
+  // From an array of bindings, in which a shape tensor that was given its values may have anything.
+  void set_binding(size_t port, void* address);
   void* address(size_t port) const { return slots_[port].address; }
   // Of an output
   void set_allocator(size_t port, nvinfer1::IOutputAllocator* allocator);
   nvinfer1::IOutputAllocator* allocator(size_t port) const { return slots_[port].allocator; }
-  // Of a shape tensor. They are copied, and its address is then passed over.
+  // Of a shape tensor. They are copied, and stand until it is given an address.
   void set_values(size_t port, const int32_t* values);
   void get_values(size_t port, int32_t* values) const;
 
@@ -52,6 +54,7 @@ class Bindings {
 
   const Port& shape_tensor(size_t port) const;
   bool lacks_anything() const;
+  void begin_next_run();
   void connect(size_t port);
   void* place_output(size_t port, const Dims& shape, size_t bytes);
 
@@ -61,6 +64,7 @@ class Bindings {
   std::vector<Slot> slots_;
   std::vector<size_t> shape_tensors_;
   int batch_ = 0;
+  bool shows_last_run_ = false;
   cudaStream_t stream_ = nullptr;  // Of the run that is being queued
 };
 

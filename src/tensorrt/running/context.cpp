@@ -255,7 +255,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   void take_addresses(void* const* bindings, int32_t profile) {
     const size_t count = engine_->ports().size();
     if (bindings == nullptr) fail("the array of bindings is null");
-    for (size_t i = 0; i < count; ++i) bindings_.set_address(i, bindings[profile * count + i]);
+    for (size_t i = 0; i < count; ++i) bindings_.set_binding(i, bindings[profile * count + i]);
   }
   void run(cudaStream_t stream, cudaEvent_t input_consumed) {
     if (!engine_->inner()->has_weights())
