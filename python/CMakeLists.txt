@@ -20,7 +20,9 @@ endif()
 file(GLOB bindings CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP ${bindings})
 target_link_libraries(_native PRIVATE trivet)
-set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${home}
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(_native PRIVATE LINKER:--version-script=${exports})
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${home} LINK_DEPENDS ${exports}
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/lib)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} trivet/*.py trivet/*.pyi trivet/py.typed)

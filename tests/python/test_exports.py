@@ -36,6 +36,10 @@ def test_nothing_else_is_exported(library):
     assert [name for name in exported if not is_public(name) and not TENSORRT.match(name)] == []
 
 
+def test_the_python_module_exports_only_its_entry():
+    assert symbols(next(PACKAGE.glob("_native.*.so")), "-D") == [["T", "PyInit__native"]]
+
+
 def test_all_that_is_declared_is_exported():
     exported = {name.split("(")[0] for _, name in symbols(next(PACKAGE.glob("lib/libtrivet.so*")), "-D")}
     assert {f"trivet::{name}" for name in FUNCTIONS} - exported == set()

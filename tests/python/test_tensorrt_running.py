@@ -104,6 +104,17 @@ def test_an_input_that_is_handed_straight_back_gains_a_prefix(trt_device):
     assert_same(run(engine, {"__x": x}), {"x": x, "y": -x})
 
 
+def test_the_prefix_takes_no_other_inputs_name(trt_device):
+    builder, network = parsed(parse("(float[1] __x, float[1] x) => (float[1] x, float[1] y) { y = Sub (x, __x) }"))
+    engine = build(builder, network)
+    assert list(engine) == ["__x", "____x", "x", "y"]
+    assert_same(
+        run(engine, {"__x": np.float32([1]), "____x": np.float32([5])}), {"x": np.float32([5]), "y": np.float32([4])}
+    )
+    assert not engine.create_execution_context().set_tensor_address("z", 0)
+    assert 'The inputs are: "__x", "____x".' in builder.logger.errors
+
+
 def test_an_output_has_no_limits_and_data_has_no_values(engine):
     assert engine.get_tensor_profile_shape("y", 0) == [trt.Dims(None)] * 3
     with pytest.raises(RuntimeError, match='"x" is not'):
@@ -121,6 +132,30 @@ def test_an_old_call_warns_once_of_int64(trt_device, monkeypatch, call):
         assert getattr(context, call)(*((0, (2,)) if call == "set_binding_shape" else (1, [ids, y])))
     synchronize()
     assert builder.logger.warnings.count('"ids" is int64') == 1
+
+
+@pytest.mark.parametrize("call", ["get_binding_index", "get_binding_shape"])
+def test_so_does_an_old_call_of_the_engine(trt_device, monkeypatch, call):
+    monkeypatch.setattr(_versions, "_is_legacy_program", False)
+    builder, network = parsed(parse("(int64[2] ids) => (float[2] y) { y = Cast <to = 1> (ids) }"))
+    engine = build(builder, network)
+    assert (list(engine), engine["y"], engine[0]) == (["ids", "y"], 1, "ids")
+    assert engine.get_tensor_mode("ids") == trt.TensorIOMode.INPUT and not builder.logger.warnings
+    getattr(engine, call)("ids")
+    assert builder.logger.warnings.count('"ids" is int64') == 1
+
+
+def test_unset_weights_give_way_to_the_parsers_even_after_a_query(trt_device):
+    def model(b):
+        return parse("(float[1] x) => (float[1] y) { y = Add (x, b) }", b=np.float32([b]))
+
+    builder, network = parsed(model(1))
+    engine = build(builder, network, trt.BuilderFlag.REFIT)
+    refitter = trt.Refitter(engine, builder.logger)
+    assert trt.OnnxParserRefitter(refitter, builder.logger).refit_from_bytes(model(2).SerializeToString())
+    assert refitter.set_named_weights("b", np.float32([9])) and refitter.get_missing_weights() == []
+    assert refitter.unset_named_weights("b") and refitter.refit_cuda_engine()
+    assert run(engine, {"x": np.float32([0])})["y"].tolist() == [2]
 
 
 def test_bindings_repeat_for_each_profile(engine):

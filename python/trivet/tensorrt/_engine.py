@@ -82,7 +82,7 @@ class ICudaEngine(Reporting):
         return self.num_bindings if is_legacy_program() else self.num_io_tensors
 
     def __iter__(self) -> Iterator[str]:
-        return map(self._handle.getBindingName, range(len(self)))
+        return map(self._name_at, range(len(self)))
 
     @overload
     def __getitem__(self, key: int) -> str: ...
@@ -90,8 +90,13 @@ class ICudaEngine(Reporting):
     def __getitem__(self, key: str) -> int: ...
     def __getitem__(self, key: int | str) -> str | int:
         if isinstance(key, str):
-            return int(self._handle.getBindingIndex(key))
-        return _text(self._handle.getBindingName(range(len(self))[key]))
+            # The library takes its own lookup for a sign of an old program.
+            names = [] if is_legacy_program() else list(self)
+            return names.index(key) if key in names else int(self._handle.getBindingIndex(key))
+        return self._name_at(range(len(self))[key])
+
+    def _name_at(self, index: int) -> str:
+        return _text(self._handle.getBindingName(index)) if is_legacy_program() else self.get_tensor_name(index)
 
     def get_tensor_name(self, index: int) -> str:
         return _text(self._handle.getIOTensorName(index))
@@ -178,7 +183,9 @@ class ICudaEngine(Reporting):
 
     def _name_of(self, binding: int | str) -> str:
         note_legacy_call()
-        return binding if isinstance(binding, str) else _text(self._handle.getBindingName(binding))
+        if isinstance(binding, str) and self[binding] < 0:
+            return binding  # The call that takes it reports that.
+        return self._name_at(self._index_of(binding))
 
     def _index_of(self, binding: int | str) -> int:
         note_legacy_call()

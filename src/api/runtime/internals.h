@@ -11,6 +11,7 @@
 #include "runtime/engine.h"
 #include "trivet/device.h"
 #include "trivet/engine.h"
+#include "trivet/refitter.h"
 
 namespace trivet {
 
@@ -43,6 +44,9 @@ struct Internals {
 };
 
 namespace api {
+
+// One that starts with the same weights. A copy of the handle would share later ones too.
+Refitter fork_of(const Refitter& refitter);
 
 // The exception that is being handled.
 Status current_failure() noexcept;

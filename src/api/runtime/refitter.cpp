@@ -80,6 +80,8 @@ Result<Refitter> Refitter::create(const Engine& engine) {
   });
 }
 
+Refitter api::fork_of(const Refitter& refitter) { return Internals::make<Refitter>(Internals::state(refitter)); }
+
 Status Refitter::set(std::span<const TensorView> weights) {
   return guarded([&] {
     const auto copy = [](std::byte* to, const void* from, size_t bytes) {

@@ -145,7 +145,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   }
   bool enqueueV2(void* const* bindings, cudaStream_t stream, cudaEvent_t* input_consumed) noexcept override {
     return attempt_run("IExecutionContext::enqueueV2", [&] {
-      note_old_call();
+      engine_->note_old_call(reporter_);
       take_addresses(bindings, profile_);
       run(stream, input_consumed != nullptr ? *input_consumed : nullptr);
     });
@@ -165,7 +165,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   bool execute(int32_t batch, void* const* bindings) noexcept override {
     return attempt_run("IExecutionContext::execute",
                        [&] {
-                         note_old_call();
+                         engine_->note_old_call(reporter_);
                          bindings_.set_batch(batch);
                        }) &&
            executeV2(bindings);
@@ -195,20 +195,8 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   size_t port(int32_t binding) const {
     const size_t found = engine_->port_of_binding(binding);
     if (std::cmp_not_equal(found, binding)) counts_bindings_ = true;
-    note_old_call();
+    engine_->note_old_call(reporter_);
     return found;
-  }
-  // A program that takes 32 bits for granted would get wrong answers, and no error.
-  void note_old_call() const {
-    if (std::exchange(had_old_call_, true)) return;
-    for (const Port& tensor : engine_->ports()) {
-      if (tensor.info.type != DType::Int64 || tensor.info.is_shape_tensor) continue;
-      reporter_.log(
-          Severity::Warning,
-          formatted("\"{}\" is int64, which TensorRT made int32 up to version 8. If the program counts on "
-                    "that, set the tensor's type before building, or in Python TRIVET_TENSORRT_VERSION=8.6.1.",
-                    tensor.name));
-    }
   }
   size_t output(const char* name) const {
     const size_t found = port(name);
@@ -288,7 +276,6 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   mutable runtime::Context context_;
   mutable Bindings bindings_;
   mutable bool counts_bindings_ = false;  // The caller has used the index of a later profile's binding.
-  mutable bool had_old_call_ = false;
 
   Strategy strategy_;
   int32_t profile_ = 0;

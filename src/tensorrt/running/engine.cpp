@@ -85,15 +85,20 @@ class CudaEngine final : public Reporting<nv::ICudaEngine> {
     });
   }
   int32_t getBindingIndex(const char* name) const noexcept override {
-    return name != nullptr ? engine_->find_binding(name) : -1;
+    return reporter_.attempt("ICudaEngine::getBindingIndex", -1, [&] {
+      engine_->note_old_call(reporter_);
+      return name != nullptr ? engine_->find_binding(name) : -1;
+    });
   }
   const char* getBindingName(int32_t binding) const noexcept override {
-    return reporter_.attempt("ICudaEngine::getBindingName", nullptr,
-                             [&] { return engine_->binding_name(binding).c_str(); });
+    return reporter_.attempt("ICudaEngine::getBindingName", nullptr, [&] {
+      engine_->note_old_call(reporter_);
+      return engine_->binding_name(binding).c_str();
+    });
   }
 
   nv::TensorIOMode getTensorIOMode(const char* name) const noexcept override {
-    if (getBindingIndex(name) < 0) return nv::TensorIOMode::kNONE;
+    if (name == nullptr || engine_->find_binding(name) < 0) return nv::TensorIOMode::kNONE;
     return port(name).is_input ? nv::TensorIOMode::kINPUT : nv::TensorIOMode::kOUTPUT;
   }
   nv::Dims getTensorShape(const char* name) const noexcept override {

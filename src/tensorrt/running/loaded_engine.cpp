@@ -22,12 +22,22 @@ std::string in_capitals(std::string_view text) {
 
 // A model may hand an input straight back. As in TensorRT, the output keeps the name, and the input gains a prefix.
 void name_ports(std::vector<Port>& ports) {
-  std::unordered_set<std::string_view> taken;
+  std::unordered_set<std::string_view> taken, kept;
+  for (const Port& port : ports) taken.insert(port.info.name);
   for (auto port = ports.rbegin(); port != ports.rend(); ++port) {
     port->name = port->info.name;
+    if (kept.insert(port->name).second) continue;
     while (taken.contains(port->name)) port->name.insert(0, "__");
     taken.insert(port->name);
   }
+}
+
+std::string quoted_names(const std::vector<Port>& ports, bool of_inputs) {
+  std::vector<std::string> names;
+  for (const Port& port : ports) {
+    if (port.is_input == of_inputs) names.push_back(formatted("\"{}\"", port.name));
+  }
+  return names.empty() ? "none" : join(names, ", ");
 }
 
 }  // namespace
@@ -91,7 +101,7 @@ size_t LoadedEngine::port_named(const char* name) const {
   const int binding = find_binding(text_of(name));
   if (binding < 0) {
     fail("there is no input or output \"{}\". The inputs are: {}. The outputs are: {}.", name,
-         runtime::quoted_names(engine_.inputs()), runtime::quoted_names(engine_.outputs()));
+         quoted_names(ports_, true), quoted_names(ports_, false));
   }
   return binding % ports_.size();
 }
@@ -109,6 +119,18 @@ size_t LoadedEngine::most_activation_bytes(std::optional<int> profile) const {
     activation_bytes_.push_back(checked(engine_.most_activation_bytes(activation_bytes_.size())));
   }
   return profile ? activation_bytes_[*profile] : std::ranges::max(activation_bytes_);
+}
+
+void LoadedEngine::note_old_call(const Reporter& reporter) const {
+  if (had_old_call_.exchange(true)) return;
+  for (const Port& port : ports_) {
+    if (port.info.type != DType::Int64 || port.info.is_shape_tensor) continue;
+    reporter.log(Severity::Warning,
+                 formatted("\"{}\" is int64, which TensorRT made int32 up to version 8. If the program counts on that, "
+                           "build the engine again: with the tensor's type set, with --inputIOFormats and "
+                           "--outputIOFormats, or in Python with TRIVET_TENSORRT_VERSION=8.6.1.",
+                           port.name));
+  }
 }
 
 const char* LoadedEngine::text(const std::string& key) const {

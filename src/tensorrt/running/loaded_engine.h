@@ -52,6 +52,9 @@ class LoadedEngine {
   // Of the profile or, with none, of any.
   size_t most_activation_bytes(std::optional<int> profile = std::nullopt) const;
 
+  // For a call that version 10 lacks. The first warns of Int64 ports, in which such a program may expect 32 bits.
+  void note_old_call(const Reporter& reporter) const;
+
   // An annotation. An engine that was built some other way has none.
   const char* text(const std::string& key) const;
   int64_t number(const char* key, int64_t otherwise) const;
@@ -70,6 +73,7 @@ class LoadedEngine {
   std::vector<Port> ports_;
   std::vector<std::string> binding_names_, layer_names_;
   std::unordered_map<std::string_view, int> bindings_;
+  mutable std::atomic<bool> had_old_call_ = false;
   mutable std::mutex measuring_;
   mutable std::vector<size_t> activation_bytes_;  // By profile
 };

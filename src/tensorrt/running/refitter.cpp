@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "api/runtime/internals.h"
 #include "tensorrt/annotations.h"
 #include "tensorrt/conversions.h"
 #include "tensorrt/objects.h"
@@ -137,7 +138,7 @@ class EngineRefitter final : public Reporting<nv::IRefitter> {
 
   // With the values as they are now.
   Refitter filled(cudaStream_t stream) {
-    Refitter refitter = model_ ? *model_ : checked(Refitter::create(engine_->native()));
+    Refitter refitter = model_ ? api::fork_of(*model_) : checked(Refitter::create(engine_->native()));
     std::vector<TensorView> on_host, on_device;
     for (const auto& [name, weight] : weights_) {
       if (!weight.given) continue;
