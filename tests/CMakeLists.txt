@@ -21,6 +21,16 @@ foreach(kind allocation write)
   gtest_discover_tests(${kind}_tests DISCOVERY_MODE PRE_TEST)
 endforeach()
 
+add_library(fake_nvrtc MODULE faults/fake_nvrtc.cpp)
+target_include_directories(fake_nvrtc PRIVATE .)
+target_link_libraries(fake_nvrtc PRIVATE trivet_internal)
+target_sources(allocation_tests PRIVATE faults/build_allocation_test.cpp faults/failing_heap.cpp)
+# It runs millions of times.
+set_source_files_properties(faults/failing_heap.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(faults/build_allocation_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS TRIVET_FAKE_NVRTC="$<TARGET_FILE:fake_nvrtc>")
+add_dependencies(allocation_tests fake_nvrtc)
+
 # The Python tests also preload this into the command.
 add_library(failing_disk SHARED faults/failing_disk.cpp)
 target_include_directories(failing_disk PRIVATE .)

@@ -8,7 +8,6 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -85,7 +84,7 @@ class Crew {
     workers_.reserve(threads - 1);
     try {
       for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): those that did start take the other shares.
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that did start take the other shares.
     }
   }
 

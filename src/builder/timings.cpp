@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "base/hash.h"
+#include "base/json.h"
 #include "base/text.h"
 
 namespace trivet::builder {
@@ -54,27 +54,33 @@ bool merge(Timings& into, const Timings& from) {
 }
 
 std::string write_timings(const Timings& timings) {
-  Json gpus = Json::array();
+  std::vector<std::string> gpus;
   for (const auto& [gpu, winners] : timings) {
-    gpus.push_back({{"architecture", gpu.architecture},
-                    {"multiprocessors", gpu.multiprocessors},
-                    {"name", gpu.name},
-                    {"tactics", winners}});
+    std::vector<std::pair<std::string_view, std::string>> tactics;
+    for (const auto& [key, tactic] : winners) tactics.emplace_back(key, json_string(tactic));
+    gpus.push_back(json_object({{"architecture", std::to_string(gpu.architecture)},
+                                {"multiprocessors", std::to_string(gpu.multiprocessors)},
+                                {"name", json_string(gpu.name)},
+                                {"tactics", json_object(tactics)}}));
   }
-  const Json json = {{"format", kFormat}, {"gpus", gpus}, {"sum", checksum_of(timings)}, {"version", kCacheVersion}};
-  return json.dump(1) + '\n';
+  const std::string text = json_object({{"format", json_string(kFormat)},
+                                        {"gpus", json_array(gpus)},
+                                        {"sum", json_string(checksum_of(timings))},
+                                        {"version", std::to_string(kCacheVersion)}});
+  return text + '\n';
 }
 
 ParsedTimings parse_timings(std::string_view text) {
   if (text.empty()) return {};
-  // Keys are written in order, so the format's name comes first. This spares parsing a large file given by mistake.
+  // The format's name is written first. This spares parsing a large file given by mistake.
   constexpr size_t kHeadBytes = 64;
   if (text.substr(0, kHeadBytes).find(kFormat) == std::string_view::npos) {
     return {.problem = "this is not a Trivet timing cache", .replaceable = false};
   }
   ParsedTimings damaged{.problem = "the timing cache is damaged"};
   try {
-    const Json json = Json::parse(text);
+    const JsonDocument document(text);
+    const Json& json = document.root();
     const int version = integer_in(json.at("version"));
     if (version > kCacheVersion) {
       return {.problem = formatted("the timing cache is from a newer Trivet: it has version {}, and this one reads {}",

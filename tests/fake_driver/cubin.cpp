@@ -49,6 +49,7 @@ Module parse_attributes(const std::byte* next, const std::byte* end) {
 }  // namespace
 
 Module parse_cubin(const std::byte* image, std::string_view entry) {
+  if (std::strncmp(reinterpret_cast<const char*>(image), kUncompiled.data(), kUncompiled.size()) == 0) return {};
   require(std::memcmp(image, ELFMAG, SELFMAG) == 0, "the image is not a cubin");
   const auto file = read<Elf64_Ehdr>(image);
   const auto section = [&](size_t index) { return read<Elf64_Shdr>(image + file.e_shoff + index * file.e_shentsize); };

@@ -54,7 +54,9 @@ void check_attributes(const cuda::LaunchConfig& config) {
 
 void execute(const Kernel& kernel) {
   machine.is_busy = true;
-  if (kernel.function != nullptr) machine.get<Module>(kernel.function);
+  if (kernel.function != nullptr && machine.get<Module>(kernel.function).parameter_bytes.empty()) {
+    for (auto& [start, allocation] : machine.allocations) allocation.seen_by_kernel = true;
+  }
   for (const Region& region : kernel.regions) {
     machine.allocation_of(region).second.seen_by_kernel = true;
     machine.addresses_seen.insert(region.start);

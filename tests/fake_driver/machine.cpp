@@ -46,6 +46,12 @@ const char* fake_faults() { return machine.faults.c_str(); }
 
 int64_t fake_calls(const char* name) { return machine.calls[name]; }
 
+// The times of kernels then repeat from the start.
+void fake_forget_calls() {
+  const InCall in_call;
+  machine.calls.clear();
+}
+
 int64_t fake_live_objects() { return static_cast<int64_t>(machine.live_objects() + context_stack.size()); }
 
 // A real driver does not use the program's operator new, so a test that replaces it must spare this one's calls.

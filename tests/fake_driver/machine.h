@@ -28,6 +28,9 @@ inline constexpr int kSharedBytes = 232448;
 // No host address is this high, so host code that touches device memory crashes.
 inline constexpr DevicePointer kFirstAddress = DevicePointer{0x7e} << 56;
 
+// How the fake NVRTC's cubins start.
+inline constexpr std::string_view kUncompiled = "uncompiled";
+
 struct Fault {
   std::string rule;
 };
@@ -56,7 +59,7 @@ struct Kernel {
 
 // Also stands for its one function.
 struct Module {
-  std::vector<size_t> parameter_bytes;
+  std::vector<size_t> parameter_bytes;  // None are known of the fake NVRTC's kernels.
   unsigned most_threads = 1024;
   unsigned most_shared_bytes = 48 << 10;
 };

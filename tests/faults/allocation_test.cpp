@@ -1,60 +1,7 @@
 // Fails each call of operator new in turn, through the whole life of a CPU engine, and a GPU engine's from its load on.
-#include <cstdlib>
 #include <fstream>
-#include <new>
 
-#include "faults/support.h"
-
-namespace {
-
-constexpr int64_t kNever = -1;
-
-// Only the test's own thread allocates: the device has no others.
-struct Heap {
-  int64_t until_failure = kNever;  // Allocations
-  bool stays_full = false;         // Whether all those after a failure fail too
-  bool has_failed = false;
-  int64_t blocks = 0;
-} heap;
-
-// The fake CUDA driver's, once it is loaded.
-bool (*is_in_driver)() = [] { return false; };
-int64_t (*driver_objects)() = [] { return int64_t{0}; };
-
-void* allocate(size_t bytes, size_t alignment) noexcept {
-  if (!is_in_driver()) {
-    if (heap.until_failure == 0) {
-      heap.has_failed = true;
-      if (!heap.stays_full) heap.until_failure = kNever;
-      return nullptr;
-    }
-    if (heap.until_failure > 0) --heap.until_failure;
-    ++heap.blocks;
-  }
-  void* memory = nullptr;
-  return posix_memalign(&memory, alignment, bytes) == 0 ? memory : nullptr;
-}
-
-void* or_throw(void* memory) { return memory != nullptr ? memory : throw std::bad_alloc(); }
-
-void release(void* memory) {
-  if (memory != nullptr && !is_in_driver()) --heap.blocks;
-  std::free(memory);
-}
-
-}  // namespace
-
-void* operator new(size_t bytes) { return or_throw(allocate(bytes, alignof(std::max_align_t))); }
-void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  return allocate(bytes, alignof(std::max_align_t));
-}
-void* operator new(size_t bytes, std::align_val_t alignment) {
-  return or_throw(allocate(bytes, static_cast<size_t>(alignment)));
-}
-void operator delete(void* memory) noexcept { release(memory); }
-void operator delete(void* memory, size_t /*bytes*/) noexcept { release(memory); }
-void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { release(memory); }
-void operator delete(void* memory, size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept { release(memory); }
+#include "faults/failing_heap.h"
 
 namespace trivet::testing {
 namespace {
@@ -66,32 +13,6 @@ Status refit_with(const Engine& engine, std::span<const TensorView> weights) {
   if (!refitter) return Status::failure(refitter.message());
   const Status status = refitter->set(weights);
   return status ? refitter->commit() : status;
-}
-
-// For n = 0, 1, 2 and so on: makes a subject, and calls `act` on it while its allocation number n fails. That must be
-// reported, or do no harm. `check` then gets the subject and the result. In the end all memory must have been freed,
-// and all of the driver's objects.
-template <class Make, class Act, class Check>
-void fail_each_allocation(Make make, Act act, Check check) {
-  const auto trial = [&](int64_t allocation, bool stays_full) {
-    auto subject = make();
-    heap = {.until_failure = allocation, .stays_full = stays_full, .blocks = heap.blocks};
-    auto result = act(subject);
-    heap.until_failure = kNever;
-    if (!result && (!heap.has_failed || result.message().find("out of memory") == std::string::npos)) {
-      ADD_FAILURE() << "allocation " << allocation << ": " << result.message();
-    }
-    check(subject, result);
-    return heap.has_failed;
-  };
-  trial(kNever, false);  // Tables that are made once, and kept, are no leak.
-  const int64_t blocks = heap.blocks, objects = driver_objects();
-  int64_t allocation = 0;
-  for (; trial(allocation, false) && trial(allocation, true); ++allocation) {
-    if (heap.blocks != blocks || ::testing::Test::HasFailure()) FAIL() << "leak or error at allocation " << allocation;
-    ASSERT_EQ(driver_objects(), objects) << "allocation " << allocation;
-  }
-  EXPECT_GT(allocation, 0);
 }
 
 // Pools, a loop and a convolution, whose filter "w" is packed by a recipe.
@@ -218,15 +139,14 @@ TEST_F(AllocationFailure, InARunLeavesAContextThatWorks) {
 class GpuAllocationFailure : public ::testing::Test {
  protected:
   void SetUp() override {
-    is_in_driver = of_fake_driver<bool()>("fake_is_in_call");
-    driver_objects = of_fake_driver<int64_t()>("fake_live_objects");
+    watch_fake_driver();
     gpu_ = open_fake_gpu();
   }
 
   void TearDown() override {
     gpu_ = {};
     EXPECT_STREQ(of_fake_driver<const char*()>("fake_faults")(), "");
-    EXPECT_EQ(driver_objects(), 0);
+    EXPECT_EQ(held_memory().driver_objects, 0);
   }
 
   Engine loaded(const char* name = "pools.cuda.engine") const { return checked(Engine::load(stored(name), gpu_)); }

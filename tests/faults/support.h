@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <utility>
 
@@ -21,6 +22,11 @@ inline std::filesystem::path stored(const char* name) {
 
 inline auto open_descriptors() { return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}); }
 
+// Hundreds of folders come and go, which is several times as fast there.
+inline void keep_scratch_folders_in_memory() {
+  if (access("/dev/shm", W_OK) == 0) setenv("TMPDIR", "/dev/shm", 1);
+}
+
 // For one build in INT8.
 inline BuildOptions calibrated_on(const std::vector<TensorView>& inputs) {
   BuildOptions options{.precision = Precision::INT8};
@@ -33,11 +39,16 @@ inline BuildOptions calibrated_on(const std::vector<TensorView>& inputs) {
 }
 
 template <class Function>
-Function* of_fake_driver(const char* name) {
-  void* const library = dlopen(TRIVET_FAKE_DRIVER, RTLD_NOW);
+Function* of_library(const char* file, const char* name) {
+  void* const library = dlopen(file, RTLD_NOW);
   void* const function = library != nullptr ? dlsym(library, name) : nullptr;
   if (function == nullptr) fail("{}", dlerror());
   return reinterpret_cast<Function*>(function);
+}
+
+template <class Function>
+Function* of_fake_driver(const char* name) {
+  return of_library<Function>(TRIVET_FAKE_DRIVER, name);
 }
 
 inline Device open_fake_gpu(Logger logger = {}) {

@@ -1,6 +1,4 @@
 // Fails in turn each call that writes a file, in everything that the library saves.
-#include <unistd.h>
-
 #include <fstream>
 #include <map>
 #include <set>
@@ -47,10 +45,7 @@ class WriteFailure : public ::testing::Test {
     int kinds_of_disk = 4;
   };
 
-  // Hundreds of folders come and go, which is several times as fast in memory.
-  static void SetUpTestSuite() {
-    if (access("/dev/shm", W_OK) == 0) setenv("TMPDIR", "/dev/shm", 1);
-  }
+  static void SetUpTestSuite() { keep_scratch_folders_in_memory(); }
 
   // Calls `act` on a folder of the old files, with each call failing in turn, and then again on a sound disk.
   void fail_each_call(const Case& c, const Act& act) {
