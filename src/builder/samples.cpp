@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/folder.h"
 #include "base/file.h"
 #include "base/interrupt.h"
 #include "builder/batch_cutter.h"
@@ -17,9 +18,7 @@ using Tally = BatchCutter::Tally;
 std::vector<fs::path> files_in(const fs::path& folder) {
   std::vector<fs::path> files;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    const fs::path& file = entry->path();
+  for (const fs::path& file : list_folder(folder, error)) {
     const bool is_hidden = file.filename().native().starts_with('.');
     if (!is_hidden && (file.extension() == ".npy" || file.extension() == ".npz")) files.push_back(file);
   }

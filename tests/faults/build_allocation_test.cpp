@@ -6,6 +6,7 @@
 
 #include "base/thread_pool.h"
 #include "builder/timings.h"
+#include "cuda/runtime/toolkit_library.h"
 #include "faults/failing_heap.h"
 
 namespace trivet::testing {
@@ -18,6 +19,16 @@ std::vector<int64_t> sample_of(std::vector<int64_t> allocations, size_t count) {
   std::vector<int64_t> sample;
   std::ranges::sample(allocations, std::back_inserter(sample), count, std::mt19937(1));
   return sample;
+}
+
+// For code below the API. The messages are short enough to need no allocation.
+template <class Succeeds>
+Status status_of(Succeeds succeeds) {
+  try {
+    return succeeds() ? Status() : Status::failure("wrong result");
+  } catch (const std::bad_alloc&) {
+    return Status::failure("out of memory");
+  }
 }
 
 std::string timings_with(const char* problem) {
@@ -112,9 +123,10 @@ TEST_F(GpuBuildAllocationFailure, WhereLibrariesCompete) {
 }
 
 TEST_F(GpuBuildAllocationFailure, InCalibrating) {
-  const fs::path samples = stored("pools.0.npz");
+  const ScratchFolder samples;
+  fs::copy(stored("pools.0.npz"), samples.path());
   BuildOptions options{.precision = Precision::INT8, .max_error = 1};
-  options.calibration.data = {samples};
+  options.calibration.data = {samples.path()};
   options.calibration.method = CalibrationMethod::MinMax;
   fail_in_builds({stored("pools.onnx"), options, 4});
 }
@@ -156,16 +168,26 @@ TEST_F(GpuBuildAllocationFailure, InReadingAndSavingATimingCache) {
       });
 }
 
+TEST_F(GpuBuildAllocationFailure, InLookingForALibraryInAWheel) {
+  const fs::path wheel = folder_ / "lib/python3.12/site-packages/nvidia/wheel/lib";
+  fs::create_directories(wheel);
+  fs::create_symlink(TRIVET_FAKE_NVRTC, wheel / "libfake.so.1");
+  setenv("VIRTUAL_ENV", folder_.path().c_str(), 1);
+  const cuda::ToolkitLibrary library{.stem = "libfake", .wheel_folder = "wheel", .own_version = 1};
+  const auto descriptors = open_descriptors();
+  fail_each_allocation([&] { return library; },
+                       [](const auto& wanted) { return status_of([&] { return open_toolkit_library(wanted) != nullptr; }); },
+                       [&](const auto&, const Status&) { EXPECT_EQ(open_descriptors(), descriptors); });
+}
+
 TEST_F(GpuBuildAllocationFailure, InStartingThreads) {
   constexpr int kTasks = 8;
   const auto run_tasks = [](const std::unique_ptr<ThreadPool>& pool) {
-    std::atomic<int> done = 0;
-    try {
+    return status_of([&] {
+      std::atomic<int> done = 0;
       pool->parallel_for(kTasks, [&](int64_t, int) { ++done; });
-    } catch (const std::bad_alloc&) {
-      return Status::failure("out of memory");
-    }
-    return done == kTasks ? Status() : Status::failure("tasks lost");
+      return done == kTasks;
+    });
   };
   fail_each_allocation([] { return std::make_unique<ThreadPool>(5); }, run_tasks,
                        [&](const std::unique_ptr<ThreadPool>& pool, const Status&) { EXPECT_TRUE(run_tasks(pool)); });

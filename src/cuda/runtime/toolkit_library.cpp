@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/folder.h"
 #include "base/text.h"
 #include "cuda/runtime/driver.h"
 
@@ -34,8 +35,8 @@ std::vector<fs::path> package_folders() {
   }
   for (const fs::path& prefix : prefixes) {
     if (prefix.empty()) continue;
-    for (const fs::directory_entry& entry : fs::directory_iterator(prefix / "lib", ignored)) {
-      if (entry.path().filename().string().starts_with("python3")) folders.push_back(entry.path() / "site-packages");
+    for (const fs::path& entry : list_folder(prefix / "lib", ignored)) {
+      if (entry.filename().string().starts_with("python3")) folders.push_back(entry / "site-packages");
     }
   }
   return folders;
@@ -72,8 +73,8 @@ void* open_library_file(const ToolkitLibrary& wanted, const fs::path& file) {
   std::error_code ignored;
   if (!fs::exists(file, ignored)) return nullptr;
   const std::string companion = formatted("{}.so.", wanted.companion);
-  for (const fs::directory_entry& entry : fs::directory_iterator(file.parent_path(), ignored)) {
-    if (entry.path().filename().string().starts_with(companion)) dlopen(entry.path().c_str(), RTLD_NOW);
+  for (const fs::path& entry : list_folder(file.parent_path(), ignored)) {
+    if (entry.filename().string().starts_with(companion)) dlopen(entry.c_str(), RTLD_NOW);
   }
   return dlopen(file.c_str(), RTLD_NOW);
 }
