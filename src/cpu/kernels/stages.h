@@ -2,7 +2,7 @@
 // each stage, so one kernel serves every order of them.
 #pragma once
 
-#include "cpu/kernels/integer_vector.h"
+#include "cpu/kernels/functions.h"
 
 namespace trivet::cpu {
 namespace {
@@ -111,10 +111,8 @@ class StageTile {
       case Kind::Subtract: return binary(stage, [](Vector x, Vector y) { return x - y; });
       case Kind::Multiply: return binary(stage, [](Vector x, Vector y) { return x * y; });
       case Kind::Divide: return binary(stage, [](Vector x, Vector y) { return x / y; });
-      // NOLINTBEGIN(misc-redundant-expression): NaN is not equal to itself.
-      case Kind::Min: return binary(stage, [](Vector x, Vector y) { return x != x ? x : (x < y ? x : y); });
-      case Kind::Max: return binary(stage, [](Vector x, Vector y) { return x != x ? x : (x > y ? x : y); });
-      // NOLINTEND(misc-redundant-expression)
+      case Kind::Min: return binary(stage, [](Vector x, Vector y) { return folded<Folding::Min>(x, y); });
+      case Kind::Max: return binary(stage, [](Vector x, Vector y) { return folded<Folding::Max>(x, y); });
       case Kind::ToFloat: return each([](Vector& x, int, int) { x = to_float((Words)x); });
       case Kind::Round: return each([](Vector& x, int, int) { x = rounded(x); });
       case Kind::Saturate:
