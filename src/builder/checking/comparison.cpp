@@ -42,7 +42,7 @@ Tensor gather(const lower::View& view, std::span<const std::byte> buffer, std::s
 }
 
 Tensor dequantized(const Tensor& stored, const Levels& levels) {
-  Tensor real{{.shape = stored.shape}, std::vector<std::byte>(length_of(stored) * sizeof(float))};
+  Tensor real{TensorInfo{.shape = stored.shape}, std::vector<std::byte>(length_of(stored) * sizeof(float))};
   for (int64_t i = 0; i < length_of(stored); ++i) {
     const double level = read_real(stored.type, stored.data.data(), i);
     write_real(real.type, real.data.data(), i, (level - levels.zero_point) * levels.scale);

@@ -36,7 +36,7 @@ Tensor copy_of(const TensorView& view) {
   const auto* data = static_cast<const std::byte*>(view.data);
   const int64_t bytes =
       std::accumulate(view.shape.begin(), view.shape.end(), int64_t{size_of(view.type)}, std::multiplies<>());
-  return {{view.name, view.type, view.shape}, {data, data + bytes}};
+  return {TensorInfo{view.name, view.type, view.shape}, {data, data + bytes}};
 }
 
 // A sample as an engine takes it, which may be in other floats than the network's.
