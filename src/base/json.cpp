@@ -92,7 +92,9 @@ JsonDocument::JsonDocument(std::string_view text) {
 
 JsonDocument::~JsonDocument() { discard(root_); }
 
-std::string json_string(std::string_view text) { return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string json_string(std::string_view text) {
+  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
 std::string json_array(const std::vector<std::string>& values) { return enclosed('[', join(values, ",\n"), ']'); }
 

@@ -118,10 +118,6 @@ TEST_F(GpuBuildAllocationFailure, OnSeveralThreads) {
   fail_in_builds({.model = stored("pools.onnx"), .device = {.name = "cuda", .cpu_threads = 3}});
 }
 
-TEST_F(GpuBuildAllocationFailure, WhereLibrariesCompete) {
-  fail_in_builds({stored("pools.onnx"), {.precision = Precision::FP16, .cublas_lt = true, .cudnn = true}});
-}
-
 TEST_F(GpuBuildAllocationFailure, InCalibrating) {
   const ScratchFolder samples;
   fs::copy(stored("pools.0.npz"), samples.path());
@@ -144,8 +140,12 @@ TEST_F(GpuBuildAllocationFailure, OfAPortableEngineWithBranchesAndLoops) {
 }
 
 // A stem and its pool, a 1x1 and a depthwise convolution, a global pool and a linear layer.
-TEST_F(GpuBuildAllocationFailure, OfJointKernels) {
-  fail_in_builds({fs::path(TRIVET_STORED_ENGINES).parent_path() / "joints.onnx", {.precision = Precision::FP16}, 2});
+TEST_F(GpuBuildAllocationFailure, WhereJointKernelsAndLibrariesCompete) {
+  const BuildOptions options{.precision = Precision::FP16,
+                             .shapes = {{"x", {{1, 3, 32, 32}, {1, 3, 32, 32}, {2, 3, 32, 32}}}},
+                             .cublas_lt = true,
+                             .cudnn = true};
+  fail_in_builds({fs::path(TRIVET_STORED_ENGINES).parent_path() / "joints.onnx", options, 2});
 }
 
 // The parts of a build that are small enough for each of their allocations to fail.
@@ -175,9 +175,10 @@ TEST_F(GpuBuildAllocationFailure, InLookingForALibraryInAWheel) {
   setenv("VIRTUAL_ENV", folder_.path().c_str(), 1);
   const cuda::ToolkitLibrary library{.stem = "libfake", .wheel_folder = "wheel", .own_version = 1};
   const auto descriptors = open_descriptors();
-  fail_each_allocation([&] { return library; },
-                       [](const auto& wanted) { return status_of([&] { return open_toolkit_library(wanted) != nullptr; }); },
-                       [&](const auto&, const Status&) { EXPECT_EQ(open_descriptors(), descriptors); });
+  fail_each_allocation(
+      [&] { return library; },
+      [](const auto& wanted) { return status_of([&] { return open_toolkit_library(wanted) != nullptr; }); },
+      [&](const auto&, const Status&) { EXPECT_EQ(open_descriptors(), descriptors); });
 }
 
 TEST_F(GpuBuildAllocationFailure, InStartingThreads) {
