@@ -98,7 +98,7 @@ std::string json_string(std::string_view text) {
 
 std::string json_array(const std::vector<std::string>& values) { return enclosed('[', join(values, ",\n"), ']'); }
 
-std::string json_object(const std::vector<std::pair<std::string_view, std::string>>& members) {
+std::string json_object(const JsonMembers& members) {
   const auto spell = [](const auto& member) { return json_string(member.first) + ": " + member.second; };
   return enclosed('{', join(members, ",\n", spell), '}');
 }

@@ -27,8 +27,10 @@ class JsonDocument {
 // Bytes that are not UTF-8 become U+FFFD.
 std::string json_string(std::string_view text);
 
+using JsonMembers = std::vector<std::pair<std::string_view, std::string>>;
+
 // The values are JSON already. Each gets a line, and each level one space.
 std::string json_array(const std::vector<std::string>& values);
-std::string json_object(const std::vector<std::pair<std::string_view, std::string>>& members);
+std::string json_object(const JsonMembers& members);
 
 }  // namespace trivet

@@ -56,7 +56,7 @@ bool merge(Timings& into, const Timings& from) {
 std::string write_timings(const Timings& timings) {
   std::vector<std::string> gpus;
   for (const auto& [gpu, winners] : timings) {
-    std::vector<std::pair<std::string_view, std::string>> tactics;
+    JsonMembers tactics;
     for (const auto& [key, tactic] : winners) tactics.emplace_back(key, json_string(tactic));
     gpus.push_back(json_object({{"architecture", std::to_string(gpu.architecture)},
                                 {"multiprocessors", std::to_string(gpu.multiprocessors)},
