@@ -14,8 +14,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+const bool kTakesAll = std::getenv("TRIVET_CHECK_TACTICS") != nullptr;
+
 std::vector<int64_t> sample_of(std::vector<int64_t> allocations, size_t count) {
-  if (std::getenv("TRIVET_CHECK_TACTICS") != nullptr) return allocations;
+  if (kTakesAll) return allocations;
   std::vector<int64_t> sample;
   std::ranges::sample(allocations, std::back_inserter(sample), count, std::mt19937(1));
   return sample;
@@ -49,6 +51,7 @@ class GpuBuildAllocationFailure : public ::testing::Test {
 
   void SetUp() override {
     watch_fake_driver();
+    unsetenv("TRIVET_CHECK_TACTICS");  // Or each build would time every config.
     for (const char* library : {"TRIVET_CUDA_DRIVER", "TRIVET_CUBLAS_LT", "TRIVET_CUDNN"}) {
       setenv(library, TRIVET_FAKE_DRIVER, 1);
     }
@@ -77,7 +80,6 @@ class GpuBuildAllocationFailure : public ::testing::Test {
     });
     const std::vector<int64_t> allocations = sample_of(trials.at_new_call_sites(), c.samples);
     EXPECT_FALSE(allocations.empty());
-    RecordProperty("call_sites", static_cast<int>(allocations.size()));
     for (const int64_t allocation : allocations) {
       trials.fail(allocation);
       if (HasFailure()) return;
