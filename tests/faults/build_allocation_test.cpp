@@ -143,8 +143,9 @@ TEST_F(GpuBuildAllocationFailure, OfAPortableEngineWithBranchesAndLoops) {
 
 // A stem and its pool, a 1x1 and a depthwise convolution, a global pool and a linear layer.
 TEST_F(GpuBuildAllocationFailure, WhereJointKernelsAndLibrariesCompete) {
+  const int64_t largest_batch = kTakesAll ? 2 : 1;  // A size that varies makes the build several times as long.
   const BuildOptions options{.precision = Precision::FP16,
-                             .shapes = {{"x", {{1, 3, 32, 32}, {1, 3, 32, 32}, {2, 3, 32, 32}}}},
+                             .shapes = {{"x", {{1, 3, 32, 32}, {1, 3, 32, 32}, {largest_batch, 3, 32, 32}}}},
                              .cublas_lt = true,
                              .cudnn = true};
   fail_in_builds({fs::path(TRIVET_STORED_ENGINES).parent_path() / "joints.onnx", options, 2});
