@@ -8,6 +8,7 @@
 #include "api/runtime/internals.h"
 #include "base/cache_folder.h"
 #include "base/file.h"
+#include "base/folder.h"
 #include "cuda/jit/nvrtc.h"
 #include "cuda/runtime/cuda_device.h"
 #include "cuda/runtime/driver.h"
@@ -108,8 +109,8 @@ std::string describe_cache() {
   double bytes = 0;
   const auto count_files = [&](std::string_view kind) {
     int count = 0;
-    for (const fs::directory_entry& entry : fs::directory_iterator(cache_folder(kind), error)) {
-      const uintmax_t size = entry.file_size(error);
+    for (const fs::path& file : list_folder(cache_folder(kind), error)) {
+      const uintmax_t size = fs::file_size(file, error);
       if (error || size == 0) continue;  // A lock is empty.
       bytes += static_cast<double>(size);
       ++count;

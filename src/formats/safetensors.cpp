@@ -1,8 +1,8 @@
 #include <cstring>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "formats/weight_file.h"
 
 namespace trivet::formats {
@@ -70,7 +70,8 @@ std::vector<StoredTensor> read_safetensors(const Bytes& file) {
   if (length > kLongestHeader) fail("its header has {} bytes; the limit is {}", length, kLongestHeader);
   if (length > file.size() - sizeof length) fail("the file is truncated. Copy or download it again.");
   const auto* text = reinterpret_cast<const char*>(file.data()) + sizeof length;
-  const auto header = nlohmann::json::parse(text, text + length, nullptr, /*allow_exceptions=*/false);
+  const JsonDocument document({text, length});
+  const nlohmann::json& header = document.root();
   if (!header.is_object()) fail("the file is damaged: its header is not JSON");
 
   const Bytes data = file.slice(sizeof length + length, file.size() - sizeof length - length);

@@ -133,7 +133,7 @@ size_t most_activation_bytes(const plan::Plan& plan, const ScriptLayout& layout,
 
 EngineInfo inspect(const plan::Plan& plan) {
   const plan::Target& target = plan.target;
-  EngineInfo info{.target = {target.kind, target.name, target.architecture, target.cuda_version},
+  EngineInfo info{.target = TargetInfo{target.kind, target.name, target.architecture, target.cuda_version},
                   .portable = plan.source.has_value(),
                   .safe = plan::is_safe(plan),
                   .has_weights = !plan.stripped,

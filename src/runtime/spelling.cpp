@@ -1,7 +1,6 @@
 #include "runtime/spelling.h"
 
-#include <nlohmann/json.hpp>
-
+#include "base/json.h"
 #include "base/text.h"
 #include "runtime/fit.h"
 #include "shape/shape.h"
@@ -9,10 +8,7 @@
 namespace trivet::runtime {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Ranges = std::map<std::string, ShapeRange>;
-
-std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
 
 std::string type_and_shape(const TensorInfo& tensor) {
   return formatted("{} {}", name_of(tensor.type), to_string(tensor.shape));
@@ -75,46 +71,60 @@ std::string steps_text(std::span<const StepInfo> steps) {
   return text;
 }
 
-template <class Items, class Convert>
-Json list_of(const Items& items, Convert convert) {
-  Json list = Json::array();
-  for (const auto& item : items) list.push_back(convert(item));
-  return list;
+template <class Items, class Spell>
+std::string list_of(const Items& items, Spell spell) {
+  std::vector<std::string> values;
+  values.reserve(items.size());
+  for (const auto& item : items) values.push_back(spell(item));
+  return json_array(values);
 }
 
-Json tensor_json(const TensorInfo& tensor) {
-  return {{"name", tensor.name}, {"type", name_of(tensor.type)}, {"shape", tensor.shape}};
+// Of a number or a bool.
+template <class T>
+std::string plain(T value) {
+  return formatted("{}", value);
 }
 
-Json ports_json(std::span<const TensorInfo> ports, const char* key, bool TensorInfo::*flag) {
+std::string sizes_json(const Dims& sizes) { return list_of(sizes, plain<int64_t>); }
+
+JsonMembers members_of(const TensorInfo& tensor) {
+  return {
+      {"name", quote(tensor.name)}, {"type", json_string(name_of(tensor.type))}, {"shape", sizes_json(tensor.shape)}};
+}
+
+std::string ports_json(std::span<const TensorInfo> ports, const char* key, bool TensorInfo::*flag) {
   return list_of(ports, [&](const TensorInfo& port) {
-    Json json = tensor_json(port);
-    json[key] = port.*flag;
-    return json;
+    JsonMembers members = members_of(port);
+    members.emplace_back(key, plain(port.*flag));
+    return json_object(members);
   });
 }
 
-Json ranges_json(const Ranges& ranges) {
-  return list_of(ranges, [](const auto& entry) -> Json {
+std::string ranges_json(const Ranges& ranges) {
+  return list_of(ranges, [](const auto& entry) {
     const auto& [name, range] = entry;
-    return {{"name", name}, {"min", range.min}, {"opt", range.opt}, {"max", range.max}};
+    return json_object({{"name", quote(name)},
+                        {"min", sizes_json(range.min)},
+                        {"opt", sizes_json(range.opt)},
+                        {"max", sizes_json(range.max)}});
   });
 }
 
-Json target_json(const TargetInfo& target) {
-  if (target.kind == DeviceKind::Cpu) return {{"device", "cpu"}};
-  return {{"device", "cuda"},
-          {"name", target.name},
-          {"architecture", formatted("sm_{}", target.architecture)},
-          {"cuda_version", target.cuda_version != 0 ? Json(spell_cuda_version(target.cuda_version)) : Json()}};
+std::string target_json(const TargetInfo& target) {
+  if (target.kind == DeviceKind::Cpu) return json_object({{"device", quote("cpu")}});
+  return json_object(
+      {{"device", quote("cuda")},
+       {"name", quote(target.name)},
+       {"architecture", quote(formatted("sm_{}", target.architecture))},
+       {"cuda_version", target.cuda_version != 0 ? quote(spell_cuda_version(target.cuda_version)) : "null"}});
 }
 
-Json memory_json(const MemoryInfo& memory) {
-  const auto or_null = [](const std::optional<size_t>& bytes) { return bytes ? Json(*bytes) : Json(); };
-  return {{"weights", memory.weights},
-          {"source_weights", memory.source_weights},
-          {"kernels", memory.kernels},
-          {"activations", list_of(memory.activations, or_null)}};
+std::string memory_json(const MemoryInfo& memory) {
+  const auto or_null = [](const std::optional<size_t>& bytes) { return bytes ? plain(*bytes) : "null"; };
+  return json_object({{"weights", plain(memory.weights)},
+                      {"source_weights", plain(memory.source_weights)},
+                      {"kernels", plain(memory.kernels)},
+                      {"activations", list_of(memory.activations, or_null)}});
 }
 
 // Graphviz reads backslashes and entities in a label. Escaping a name as JSON does shows its control characters.
@@ -161,7 +171,7 @@ std::string spell_bytes(size_t bytes) {
   return kibibytes < kKibi ? formatted("{:.1f} KiB", kibibytes) : formatted("{:.1f} MiB", kibibytes / kKibi);
 }
 
-std::string quote(const std::string& name) { return dump(name, -1); }
+std::string quote(const std::string& name) { return json_string(name); }
 
 std::string as_text(const EngineInfo& info) {
   std::string text = target_text(info) + tensors_text("Inputs", info.inputs) + tensors_text("Outputs", info.outputs);
@@ -174,30 +184,35 @@ std::string as_text(const EngineInfo& info) {
 }
 
 std::string as_json(const EngineInfo& info) {
-  const auto profile_json = [](const Profile& profile) -> Json {
-    return {{"shapes", ranges_json(profile.shapes)}, {"values", ranges_json(profile.values)}};
+  const auto profile_json = [](const Profile& profile) {
+    return json_object({{"shapes", ranges_json(profile.shapes)}, {"values", ranges_json(profile.values)}});
   };
-  const auto step_json = [](const StepInfo& step) -> Json {
-    return {{"name", step.name}, {"tactic", step.tactic}, {"precision", step.precision}, {"nodes", step.nodes}};
+  const auto weight_json = [](const TensorInfo& weight) { return json_object(members_of(weight)); };
+  const auto step_json = [](const StepInfo& step) {
+    return json_object({{"name", quote(step.name)},
+                        {"tactic", quote(step.tactic)},
+                        {"precision", quote(step.precision)},
+                        {"nodes", list_of(step.nodes, quote)}});
   };
-  const auto link_json = [](const Link& link) -> Json {
-    const auto end = [](Link::End each) { return Json::object({{name_of_kind(each.kind), each.index}}); };
-    return {{"from", end(link.from)}, {"to", end(link.to)}};
+  const auto link_json = [](const Link& link) {
+    const auto end = [](Link::End each) { return json_object({{name_of_kind(each.kind), plain(each.index)}}); };
+    return json_object({{"from", end(link.from)}, {"to", end(link.to)}});
   };
-  const Json json = {{"target", target_json(info.target)},
-                     {"portable", info.portable},
-                     {"safe", info.safe},
-                     {"has_weights", info.has_weights},
-                     {"is_calibrated", info.is_calibrated},
-                     {"has_placeholder_scales", info.has_placeholder_scales},
-                     {"inputs", ports_json(info.inputs, "is_shape_tensor", &TensorInfo::is_shape_tensor)},
-                     {"outputs", ports_json(info.outputs, "depends_on_data", &TensorInfo::depends_on_data)},
-                     {"profiles", list_of(info.profiles, profile_json)},
-                     {"memory", memory_json(info.memory)},
-                     {"weights", list_of(info.weights, tensor_json)},
-                     {"steps", list_of(info.steps, step_json)},
-                     {"links", list_of(info.links, link_json)}};
-  return dump(json, 1) + "\n";
+  const std::string text =
+      json_object({{"target", target_json(info.target)},
+                   {"portable", plain(info.portable)},
+                   {"safe", plain(info.safe)},
+                   {"has_weights", plain(info.has_weights)},
+                   {"is_calibrated", plain(info.is_calibrated)},
+                   {"has_placeholder_scales", plain(info.has_placeholder_scales)},
+                   {"inputs", ports_json(info.inputs, "is_shape_tensor", &TensorInfo::is_shape_tensor)},
+                   {"outputs", ports_json(info.outputs, "depends_on_data", &TensorInfo::depends_on_data)},
+                   {"profiles", list_of(info.profiles, profile_json)},
+                   {"memory", memory_json(info.memory)},
+                   {"weights", list_of(info.weights, weight_json)},
+                   {"steps", list_of(info.steps, step_json)},
+                   {"links", list_of(info.links, link_json)}});
+  return text + "\n";
 }
 
 std::string as_dot(const EngineInfo& info) {

@@ -1,7 +1,11 @@
 // Fails each call of operator new in turn, through the whole life of a CPU engine, and a GPU engine's from its load on.
 #include <fstream>
 
+#include "api/runtime/internals.h"
 #include "faults/failing_heap.h"
+#include "formats/weight_file.h"
+#include "runtime/inspection.h"
+#include "runtime/spelling.h"
 
 namespace trivet::testing {
 namespace {
@@ -133,6 +137,27 @@ TEST_F(AllocationFailure, InARunLeavesAContextThatWorks) {
                          EXPECT_TRUE(!outputs || (*outputs)[0].data == expected_);
                          EXPECT_EQ(output_of(context), expected_);
                        });
+}
+
+TEST_F(AllocationFailure, InDescribingAnEngine) {
+  // Its GPU's name is too long for a string to hold in place.
+  plan::Plan plan = sample_plan();
+  plan.target.name = "NVIDIA H100 80GB HBM3";
+  fail_each_allocation(
+      [&] { return &plan; },
+      [](const plan::Plan* each) { return api::guarded([&] { return runtime::as_json(runtime::inspect(*each)); }); },
+      [&](const plan::Plan*, const Result<std::string>& json) {
+        EXPECT_TRUE(!json || *json == runtime::as_json(runtime::inspect(plan)));
+      });
+}
+
+TEST_F(AllocationFailure, InReadingSafetensors) {
+  const std::string header = R"({"w": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}})";
+  const Bytes file = bytes_of(static_cast<char>(header.size()) + std::string(7, '\0') + header + "ab");
+  fail_each_allocation(
+      [&] { return file; },
+      [](const Bytes& bytes) { return api::guarded([&] { return formats::read_safetensors(bytes); }); },
+      [](const Bytes&, const auto& tensors) { EXPECT_TRUE(!tensors || text_of(tensors->at(0).read()) == "ab"); });
 }
 
 // The fake runs no kernel, so an engine is judged by what it puts in the GPU's memory, and by the fake's own checks.

@@ -287,11 +287,12 @@ ConvolutionOperands store_operands(const lower::Product& product, ProductKernel 
   for (const lower::Product::Term& term : product.terms) terms.push_back(store_image(product, term, kernel, builder));
 
   ConvolutionOperands operands{
-      .problem = {.element_type = terms.front().image.type,
-                  .result_type = product.type,
-                  .row_bytes = kernel == ProductKernel::Wgmma ? choose_row_bytes(terms) : kRowAlignment,
-                  .channels = product.shape[3],
-                  .pixels = element_count(std::span(product.shape).first(3))},
+      .problem =
+          ConvolutionProblem{.element_type = terms.front().image.type,
+                             .result_type = product.type,
+                             .row_bytes = kernel == ProductKernel::Wgmma ? choose_row_bytes(terms) : kRowAlignment,
+                             .channels = product.shape[3],
+                             .pixels = element_count(std::span(product.shape).first(3))},
       .stored = {.epilogue = product.epilogue, .result = result, .is_batched = product.is_batched}};
   ConvolutionProblem& problem = operands.problem;
   if (product.is_batched) {

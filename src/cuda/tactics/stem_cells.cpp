@@ -33,12 +33,13 @@ plan::TensorMap column_map(const ConvolutionOperands& product, const StoredPool&
 StemCells copied_cells(const ConvolutionOperands& product, const StoredPool& pool) {
   const int row_bytes = product.problem.row_bytes;
   const auto boxes = static_cast<int>(channel_blocks(product.stored.terms.front().image, row_bytes).value());
-  return {
-      .type = "CopiedCells<Config>",
-      .function = {{.parameters = ", const __grid_constant__ TensorMap first, const __grid_constant__ TensorMap second",
-                    .arguments = "{&first, &second}"},
-                   {column_map(product, pool, 0), column_map(product, pool, 1)}},
-      .shared_bytes = 2 * boxes * rounded_up(int64_t{8} * (15 + taps_down(product)) * row_bytes, 1024)};
+  return {.type = "CopiedCells<Config>",
+          .function = {FunctionSource{
+                           .parameters =
+                               ", const __grid_constant__ TensorMap first, const __grid_constant__ TensorMap second",
+                           .arguments = "{&first, &second}"},
+                       {column_map(product, pool, 0), column_map(product, pool, 1)}},
+          .shared_bytes = 2 * boxes * rounded_up(int64_t{8} * (15 + taps_down(product)) * row_bytes, 1024)};
 }
 
 std::optional<StemCells> computed_cells(const ConvolutionOperands& product, const plan::LoopCall& conversion) {
