@@ -117,6 +117,21 @@ Formats by_exact_name(const Formats& formats, const network::Network& network, s
   return exact;
 }
 
+// An input that the model hands straight back has one name and one address for both its ports.
+void check_handed_back(const graph::Graph& graph, const Formats& inputs, const Formats& outputs) {
+  for (const Value input : graph.inputs) {
+    const std::string& name = std::get<graph::Input>(input->op).name;
+    if (std::ranges::count(graph.outputs, name, &graph::Output::name) == 0) continue;
+    const auto held = [&](const Formats& formats) {
+      const IoFormat format = formats.contains(name) ? formats.at(name) : IoFormat();
+      return std::pair(format.type.value_or(input->type), format.format);
+    };
+    if (held(inputs) != held(outputs)) {
+      fail(R"("{}" is both an input and an output, so give it one type and one layout as both)", name);
+    }
+  }
+}
+
 // A quotient and not a Literal, which would be compiled in.
 Value ratio(graph::Graph& graph, double a, double b) {
   return divide(scalar(graph, DType::Float32, a), scalar(graph, DType::Float32, b));
@@ -130,9 +145,11 @@ double usable(float range) { return range > 0 ? std::clamp<double>(range, 0x1p-5
 Annotations apply_formats(const network::Network& network, const BuildOptions& options, graph::Graph& graph,
                           std::vector<Profile>& profiles) {
   const Formats formats = by_exact_name(options.input_formats, network, network.inputs, "input");
+  const Formats output_formats = by_exact_name(options.output_formats, network, network.outputs, "output");
+  check_handed_back(graph, formats, output_formats);
   Annotations notes;
   apply_to_inputs(formats, options, graph, notes);
-  apply_to_outputs(by_exact_name(options.output_formats, network, network.outputs, "output"), options, graph, notes);
+  apply_to_outputs(output_formats, options, graph, notes);
   for (Profile& profile : profiles) {
     for (const auto& [name, format] : formats) {
       if (format.format == TensorFormat::Linear) continue;

@@ -5,7 +5,7 @@ import pytest
 
 import trivet
 from command_helpers import copies, dense
-from onnx_helpers import normal
+from onnx_helpers import normal, parse
 
 SAMPLES = normal(300, 4)
 BUILD = ["--onnx=m.onnx", "--shapes=x:2x4", "--skipInference"]
@@ -139,3 +139,14 @@ def test_shapes_and_results_are_the_models_in_any_layout(command, layout, lanes)
 def test_a_numpy_file_gives_the_shape_beside_another_type(command):
     np.save(command.folder / "x.npy", np.float16(SAMPLES[:3]))
     assert command.outputs("--onnx=m.onnx", "--inputIOFormats=fp16:chw", "--loadInputs=x:x.npy")["y"].shape[0] == 3
+
+
+def test_an_input_that_is_an_output_too_has_one_format(command):
+    command.write("model.onnx", parse("(float[2, 1, 3] x) => (float[2, 1, 3] x, float[2, 1, 3] y) { y = Neg(x) }"))
+    both = ["--inputIOFormats=fp16:hwc", "--outputIOFormats=fp16:hwc"]
+    for flags in both[:1], both[1:], ["--outputIOFormats=fp16:chw"], ["--inputIOFormats=fp32:hwc"]:
+        assert '"x" is both an input and an output' in command.fails("--onnx=model.onnx", *flags)
+    x = np.arange(6, dtype=np.float16).reshape(2, 1, 3)
+    command.write("x.bin", x.transpose(1, 2, 0).tobytes())
+    outputs = command.outputs("--onnx=model.onnx", "--loadInputs=x:x.bin", *both)
+    assert (outputs["x"].tolist(), outputs["y"].tolist()) == (x.tolist(), (-x).tolist())

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import trivet as trt
-from onnx_helpers import normal
-from trt_helpers import build, build_and_run, new_config, new_network, run
+from onnx_helpers import normal, parse
+from trt_helpers import build, build_and_run, new_config, new_network, parsed, run
 
 pytestmark = pytest.mark.usefixtures("cpu_unless_chosen")
 
 SUM = trt.ElementWiseOperation.SUM
 STRONGLY_TYPED = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+STEPS = np.int8([-100, -10, 50, 127])
 
 
 def relu(network, x):
@@ -205,6 +206,62 @@ def test_ports_take_the_types_that_they_are_given(trt_device):
         "whole": ("int32", [0, 0, 2, 7]),
         "steps": ("int8", [0, 5, 25, 70]),
     }
+
+
+@pytest.mark.parametrize("constraints", [[], [trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS]])
+@pytest.mark.parametrize("kind", ["identity", "cast", "fill"])
+def test_int8_from_a_layer_that_converts_counts_in_steps_of_its_range(trt_device, kind, constraints):
+    builder, network = new_network()
+    x = network.add_input("x", trt.float32, (4,))
+    if kind == "fill":
+        layer = network.add_fill((4,), trt.FillOperation.LINSPACE)
+        layer.alpha, layer.beta = -0.5, 0.4
+    else:
+        layer = network.add_identity(x) if kind == "identity" else network.add_cast(x, trt.float16)
+    layer.set_output_type(0, trt.int8)
+    steps = mark(network, layer.get_output(0), "steps")
+    steps.dynamic_range = (-1.27, 1.27)
+    mark(network, relu(network, steps).get_output(0))
+    assert steps.dtype == trt.int8
+    got = build_and_run(builder, network, {"x": np.float32([-0.5, -0.1, 0.3, 0.7])}, *constraints)
+    assert (got["steps"].dtype, got["steps"].tolist()) == (np.int8, [-50, -10, 30, 70])
+    np.testing.assert_allclose(got["y"], [0, 0, 0.3, 0.7], atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["identity", "cast"])
+def test_an_outputs_type_does_not_undo_its_layers_conversion(trt_device, kind):
+    builder, network = new_network()
+    x = network.add_input("x", trt.float32, (2,))
+    layer = network.add_cast(x, trt.int32) if kind == "cast" else network.add_identity(x)
+    if kind == "identity":
+        layer.set_output_type(0, trt.int32)
+    mark(network, layer.get_output(0)).dtype = trt.float32
+    y = build_and_run(builder, network, {"x": np.float32([-2.5, 7.75])})["y"]
+    assert (y.dtype, y.tolist()) == (np.float32, [-2, 7])
+
+
+@pytest.mark.parametrize("source", ["layers", "onnx"])
+def test_a_range_does_not_scale_an_input_that_the_network_dequantizes(trt_device, source):
+    if source == "onnx":
+        graph = "(int8[4] x) => (float[4] y) { moved = Identity(x) y = DequantizeLinear(moved, scale) }"
+        builder, network = parsed(parse(graph, scale=np.float32(0.5)))
+        network.get_input(0).dynamic_range = (-2, 2)
+    else:
+        builder, network = new_network()
+        x = network.add_input("x", trt.int8, (4,))
+        x.dynamic_range = (-2, 2)
+        scale = network.add_constant((), np.float32([0.5])).get_output(0)
+        mark(network, network.add_dequantize(network.add_shuffle(x).get_output(0), scale).get_output(0))
+    assert build_and_run(builder, network, {"x": STEPS}, trt.BuilderFlag.INT8)["y"].tolist() == [-50, -5, 25, 63.5]
+
+
+def test_a_range_scales_an_input_that_the_network_quantizes_again(trt_device):
+    builder, network = new_network()
+    x = network.add_input("x", trt.int8, (4,))
+    x.dynamic_range = (-12.7, 12.7)
+    scale = network.add_constant((), np.float32([0.5])).get_output(0)
+    mark(network, network.add_dequantize(network.add_quantize(x, scale).get_output(0), scale).get_output(0))
+    assert build_and_run(builder, network, {"x": STEPS})["y"].tolist() == [-10, -1, 5, 12.5]
 
 
 def test_a_port_takes_a_format_that_it_allows():

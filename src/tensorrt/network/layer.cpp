@@ -167,10 +167,24 @@ bool Layer::convert_output(std::optional<nvinfer1::DataType> type) {
   return true;
 }
 
+bool Layer::has_ranged_int8() const {
+  using enum nvinfer1::LayerType;
+  if (is_parsed || model.is_strongly_typed() || (type_ != kIDENTITY && type_ != kCAST && type_ != kFILL)) return false;
+  try {
+    // An Int8 input may yet be given a range.
+    const DType own = output_tensor(0).type();
+    return is_float(own) || own == DType::Int8;
+  } catch (const Error&) {
+    return true;  // Its inputs are still to come.
+  }
+}
+
 void Layer::set_output_type(int32_t index, const nvinfer1::DataType* type) noexcept {
   attempt("ILayer::setOutputType", [&] {
     output_tensor(index);
-    const bool converts = index == 0 && convert_output(type != nullptr ? std::optional(*type) : std::nullopt);
+    const bool is_ranged = type != nullptr && *type == nvinfer1::DataType::kINT8 && has_ranged_int8();
+    const bool converts =
+        index == 0 && !is_ranged && convert_output(type != nullptr ? std::optional(*type) : std::nullopt);
     if (type == nullptr) {
       output_types.erase(index);
     } else if (converts || !model.is_strongly_typed() || to_native(*type) == output_tensor(index).type()) {

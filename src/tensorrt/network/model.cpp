@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <set>
 
 #include "base/dtype.h"
 #include "tensorrt/conversions.h"
@@ -22,6 +23,26 @@ bool is_shown_with_implicit_batch(const Tensor& tensor) {
 
 void check_is_input(const Tensor& tensor) {
   if (!tensor.is_input) fail(R"("{}" is not an input of the network; its layer decides that)", tensor.record.name);
+}
+
+// Whether a dequantize layer reads these very elements, however they are moved about first.
+bool is_dequantized(const Tensor& input) {
+  using enum nvinfer1::LayerType;
+  const Model& model = input.model;
+  std::vector<TensorId> pending;
+  for (const Layer& layer : model.layers) {
+    if (layer.type() == kDEQUANTIZE && !layer.node.inputs.empty()) pending.push_back(layer.node.inputs[0]);
+  }
+  std::set<TensorId> seen;
+  while (!pending.empty()) {
+    const TensorId id = pending.back();
+    pending.pop_back();
+    if (id == kNoTensor || !seen.insert(id).second) continue;
+    const Layer* const producer = model.tensors[id].producer;
+    if (producer == nullptr || std::set{kQUANTIZE, kDYNAMIC_QUANTIZE, kSHAPE}.contains(producer->type())) continue;
+    std::ranges::copy(producer->reads(), std::back_inserter(pending));
+  }
+  return seen.contains(input.id);
 }
 
 }  // namespace
@@ -129,6 +150,12 @@ DType Tensor::type() const {
   return record.type ? *record.type : model.shapes(is_shown_with_implicit_batch(*this)).value(*this)->type;
 }
 
+std::optional<DType> Tensor::held_type() const {
+  if (port_type || producer == nullptr || !producer->has_output_type(0)) return port_type;
+  const bool is_ranged = producer->output_types.at(0) == DType::Int8 && producer->has_ranged_int8();
+  return is_ranged ? std::optional(DType::Int8) : std::nullopt;
+}
+
 void Tensor::set_shape(const nvinfer1::Dims& dimensions) {
   const Dims sizes = to_native(dimensions);
   std::vector<network::Axis> shape;
@@ -203,16 +230,18 @@ void Tensor::setType(nvinfer1::DataType type) noexcept {
       }
     } else {
       port_type = wanted;
-      if (wanted != DType::Int8 && producer != nullptr && producer->node.outputs[0] == id) {
+      if (wanted == DType::Int8 || producer == nullptr || producer->node.outputs[0] != id) return;
+      // A conversion that was asked of the layer stands, and the port's comes after it.
+      if (producer->type() != nvinfer1::LayerType::kCAST && !producer->has_output_type(0))
         producer->convert_output(type);
-      }
     }
   });
 }
 
 nvinfer1::DataType Tensor::getType() const noexcept {
   return model.reporter.attempt("ITensor::getType", nvinfer1::DataType::kFLOAT, [&] {
-    const DType held = port_type ? *port_type : type();
+    const std::optional<DType> chosen = held_type();
+    const DType held = chosen ? *chosen : type();
     return from_native(held == DType::Float64 ? DType::Float32 : held);
   });
 }
@@ -253,12 +282,17 @@ bool Tensor::setDynamicRange(float min, float max) noexcept {
     }
     if (model.is_strongly_typed()) fail("a strongly typed network takes no ranges; add quantize and dequantize layers");
     range = {min, max};
-    // With a range, an input's bytes stand for floats.
-    if (is_input && record.type == DType::Int8) {
-      port_type = std::exchange(record.type, DType::Float32);
-      model.changed(*this);
-    }
+    settle_int8_input();
   });
+}
+
+void Tensor::settle_int8_input() {
+  if (!is_input || !range || (port_type ? port_type : record.type) != DType::Int8) return;
+  const bool holds_levels = is_dequantized(*this);
+  if (holds_levels == (record.type == DType::Int8)) return;
+  record.type = holds_levels ? DType::Int8 : DType::Float32;
+  port_type = DType::Int8;
+  model.changed(*this);
 }
 
 float Tensor::getDynamicRangeMin() const noexcept {

@@ -66,9 +66,13 @@ class Tensor final : public nvinfer1::ITensor {
   // As the program sees them. They throw if its layer, or one before that, is invalid.
   Dims shape() const;
   DType type() const;
+  // What the caller holds, if it is a port and that was chosen.
+  std::optional<DType> held_type() const;
   void set_shape(const nvinfer1::Dims& dimensions);
   // An input's axes in the graph.
   std::vector<network::Axis> axes(bool implicit_batch) const;
+  // With a range, an Int8 input's bytes stand for floats, unless the network dequantises them itself.
+  void settle_int8_input();
 
   Model& model;
   const TensorId id;
@@ -125,6 +129,8 @@ class Layer final : public nvinfer1::detail::ILayerState {
   void change(const std::string& setting, const Value& value);
   // Whether the layer itself converts its output, and has been told to.
   bool convert_output(std::optional<nvinfer1::DataType> type);
+  // Whether Int8 for its output means floats in steps of their range, and not a conversion to whole numbers.
+  bool has_ranged_int8() const;
   // Such as `layer "conv1"`.
   std::string describe() const;
   // Its inputs, and what its subgraphs take from outside.

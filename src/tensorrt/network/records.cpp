@@ -83,7 +83,7 @@ void add_port(Records& records, const Tensor& tensor, bool is_input, BuildOption
   const std::string& name = tensor.record.name;
   const DType own = is_input ? tensor.record.type.value_or(DType::Float32)
                              : records.model.shapes(records.implicit_batch).value(tensor)->type;
-  const DType held = tensor.port_type.value_or(own == DType::Float64 ? DType::Float32 : own);
+  const DType held = tensor.held_type().value_or(own == DType::Float64 ? DType::Float32 : own);
   const bool converts = !options.strongly_typed && port_converts(own, held);
   TensorId port = records.id_of(tensor.id);
   if (is_input) network.tensors[port].shape = tensor.axes(records.implicit_batch);
@@ -314,6 +314,7 @@ TensorFormat chosen_format(nvinfer1::TensorFormats allowed) {
 DefinedNetwork define(const nvinfer1::INetworkDefinition& network, bool implicit_batch, BuildOptions& options) {
   Model& model = *model_of(network);
   check_ports(model);
+  for (const TensorId id : model.inputs) model.tensors[id].settle_int8_input();
   if (model.seems_to_lack_batch()) {
     model.reporter.log(Severity::Warning,
                        "The batch is explicit, so plugins of the older kinds take axis 0 for it. If the network was "
