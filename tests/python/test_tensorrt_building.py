@@ -9,7 +9,7 @@ import pytest
 import trivet as trt
 from examples.tensorrt.memory import DeviceArray
 from onnx_helpers import assert_same, normal, onnxruntime_outputs, parse, relative_error
-from trt_helpers import Log, build, new_config, parsed, run
+from trt_helpers import Log, build, new_config, new_network, parsed, run
 
 pytestmark = pytest.mark.usefixtures("cpu_unless_chosen")
 
@@ -254,6 +254,23 @@ def test_a_calibrator_gives_the_type_that_the_program_set(trt_device, capfd, dec
     build(builder, network, config=config)
     assert np.frombuffer(bytes.fromhex(scales["b"]), ">f4")[0] * 127 == pytest.approx(63)
     assert not capfd.readouterr().err
+
+
+def test_a_calibrator_gives_an_int8_input_its_range(trt_device):
+    class Calibrator(trt.IInt8MinMaxCalibrator):
+        def get_batch(self, names):
+            return [batches.pop()] if batches else None
+
+    builder, network = new_network()
+    layer = network.add_identity(network.add_input("x", trt.int8, (4,)))
+    layer.set_output_type(0, trt.float32)
+    layer.get_output(0).name = "y"
+    network.mark_output(layer.get_output(0))
+    batches = [DeviceArray(np.float32([0, 1, -12.7, 3]))]
+    config = new_config(builder, Flag.INT8)
+    config.int8_calibrator = Calibrator()
+    y = run(build(builder, network, config=config), {"x": np.int8([-100, -10, 50, 127])})["y"]
+    np.testing.assert_allclose(y, [-10, -1, 5, 12.7], rtol=1e-5)
 
 
 class Monitor(trt.IProgressMonitor):

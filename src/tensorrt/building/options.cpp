@@ -123,7 +123,8 @@ Job job_for(const nv::INetworkDefinition& network, const Settings& settings, int
   check_settings(settings, reporter);
   BuildOptions options = options_for(settings);
   const bool implicit_batch = network.hasImplicitBatchDimension();
-  DefinedNetwork defined = define(network, implicit_batch, options);
+  const bool calibrates = settings.calibrator != nullptr && has_flag(settings.flags, kINT8);
+  DefinedNetwork defined = define(network, implicit_batch, calibrates, options);
   const std::vector<TensorInfo> inputs = defined.network.inputs();
   options.profiles =
       implicit_batch ? std::vector{profile_of_batches(inputs, max_batch)} : profiles_for(inputs, settings, reporter);

@@ -40,6 +40,7 @@ struct DefinedNetwork {
 // Fills in the network's share of the options: strongly_typed, layer_precisions, layer_output_types, tensor_ranges,
 // input_formats and output_formats. With an implicit batch, axis 0 of each input is dynamic, and needs a range; an
 // input that is broadcast across the batch has 1 there. Throws if the network cannot be built, as after a failed parse.
-DefinedNetwork define(const nvinfer1::INetworkDefinition& network, bool implicit_batch, BuildOptions& options);
+DefinedNetwork define(const nvinfer1::INetworkDefinition& network, bool implicit_batch, bool calibrates,
+                      BuildOptions& options);
 
 }  // namespace trivet::tensorrt

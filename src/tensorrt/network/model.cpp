@@ -287,7 +287,7 @@ bool Tensor::setDynamicRange(float min, float max) noexcept {
 }
 
 void Tensor::settle_int8_input() {
-  if (!is_input || !range || (port_type ? port_type : record.type) != DType::Int8) return;
+  if (!is_input || (port_type ? port_type : record.type) != DType::Int8) return;
   const bool holds_levels = is_dequantized(*this);
   if (holds_levels == (record.type == DType::Int8)) return;
   record.type = holds_levels ? DType::Int8 : DType::Float32;

@@ -71,7 +71,7 @@ class Tensor final : public nvinfer1::ITensor {
   void set_shape(const nvinfer1::Dims& dimensions);
   // An input's axes in the graph.
   std::vector<network::Axis> axes(bool implicit_batch) const;
-  // With a range, an Int8 input's bytes stand for floats, unless the network dequantises them itself.
+  // Once an Int8 input is to have a range, its bytes stand for floats, unless the network dequantises them itself.
   void settle_int8_input();
 
   Model& model;

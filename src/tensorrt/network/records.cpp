@@ -311,10 +311,15 @@ TensorFormat chosen_format(nvinfer1::TensorFormats allowed) {
   fail("the formats {:#x} allow none that Trivet has: it has all but the DLA's", allowed);
 }
 
-DefinedNetwork define(const nvinfer1::INetworkDefinition& network, bool implicit_batch, BuildOptions& options) {
+DefinedNetwork define(const nvinfer1::INetworkDefinition& network, bool implicit_batch, bool calibrates,
+                      BuildOptions& options) {
   Model& model = *model_of(network);
   check_ports(model);
-  for (const TensorId id : model.inputs) model.tensors[id].settle_int8_input();
+  // A file's Int8 inputs are whole numbers, which a calibrator gives as they are.
+  const bool ranges_int8 = calibrates && model.parsed.source.empty() && !model.is_strongly_typed();
+  for (const TensorId id : model.inputs) {
+    if (model.tensors[id].range || ranges_int8) model.tensors[id].settle_int8_input();
+  }
   if (model.seems_to_lack_batch()) {
     model.reporter.log(Severity::Warning,
                        "The batch is explicit, so plugins of the older kinds take axis 0 for it. If the network was "
