@@ -16,6 +16,10 @@ add_subdirectory(src EXCLUDE_FROM_ALL)
 add_subdirectory(cli EXCLUDE_FROM_ALL)
 add_subdirectory(tests)
 set_target_properties(fake_cuda_driver count_allocations pool_stress PROPERTIES EXCLUDE_FROM_ALL ON)
+# As in NVIDIA's libraries, their handles have types that the caller knows only as void*.
+foreach(fake fake_cuda_driver fake_nvrtc)
+  target_compile_options(${fake} PRIVATE -fno-sanitize=function)
+endforeach()
 
 # Tracing comparisons finds a format's magic numbers, but would halve the speed of everything else.
 file(GLOB readers src/formats/*.cpp src/builder/timings.cpp)
