@@ -153,7 +153,7 @@ TEST_F(AllocationFailure, InDescribingAnEngine) {
 
 TEST_F(AllocationFailure, InReadingSafetensors) {
   const std::string header = R"({"w": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}})";
-  const Bytes file = bytes_of(static_cast<char>(header.size()) + std::string(7, '\0') + header + "ab");
+  Bytes file = bytes_of(static_cast<char>(header.size()) + std::string(7, '\0') + header + "ab");
   fail_each_allocation(
       [&] { return file; },
       [](const Bytes& bytes) { return api::guarded([&] { return formats::read_safetensors(bytes); }); },
