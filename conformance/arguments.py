@@ -18,6 +18,11 @@ def regular_expression(text: str) -> str:
     return text
 
 
+def add_pattern(parser: argparse.ArgumentParser, searched: str) -> None:
+    purpose = f"a regular expression, searched for in {searched}"
+    parser.add_argument("pattern", nargs="?", default="", type=regular_expression, help=purpose)
+
+
 def check_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="cpu")

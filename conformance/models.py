@@ -28,7 +28,7 @@ from onnx import numpy_helper
 import trivet
 from bench.reference import relative_error
 from bench.workers import WorkerError
-from conformance.arguments import check_parser, regular_expression
+from conformance.arguments import add_pattern, check_parser
 from conformance.isolation import run_isolated
 
 Inputs = dict[str, NDArray[Any]]
@@ -141,13 +141,7 @@ def compare(name: str, weights: str, device: str) -> Report:
 
 def main() -> int:
     parser = check_parser(__doc__)
-    parser.add_argument(
-        "pattern",
-        nargs="?",
-        default="",
-        type=regular_expression,
-        help=f"a regular expression, searched for in {', '.join(NAMES)}",
-    )
+    add_pattern(parser, ", ".join(NAMES))
     parser.add_argument("--weights", choices=["pretrained", "random"], default="pretrained")
     arguments = parser.parse_args()
     names = [name for name in NAMES if re.search(arguments.pattern, name)]

@@ -20,7 +20,7 @@ from onnx import numpy_helper
 import trivet.backend
 from bench.reference import onnxruntime_session
 from bench.workers import WorkerError
-from conformance.arguments import check_parser, regular_expression
+from conformance.arguments import add_pattern, check_parser
 from conformance.isolation import run_isolated
 
 INSTALLED_CASES = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
@@ -183,13 +183,7 @@ def pack(folder: Path, archive: Path) -> None:
 
 def main() -> int:
     parser = check_parser(__doc__)
-    parser.add_argument(
-        "pattern",
-        nargs="?",
-        default="",
-        type=regular_expression,
-        help="a regular expression, searched for in cases' names",
-    )
+    add_pattern(parser, "cases' names")
     parser.add_argument("--optimization-level", type=int, default=3)
     parser.add_argument("--only", choices=["inputs", "constants"], help="run one of the two forms")
     parser.add_argument("--cases", type=Path, default=INSTALLED_CASES, help="a folder of cases, or --pack's archive")

@@ -182,10 +182,8 @@ class ICudaEngine(Reporting):
         return int(self._handle.getNbBindings())
 
     def _name_of(self, binding: int | str) -> str:
-        note_legacy_call()
-        if isinstance(binding, str) and self[binding] < 0:
-            return binding  # The call that takes it reports that.
-        return self._name_at(self._index_of(binding))
+        index = self._index_of(binding)  # For a name too, since the lookup warns of Int64.
+        return binding if isinstance(binding, str) else self._name_at(index)
 
     def _index_of(self, binding: int | str) -> int:
         note_legacy_call()

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
+#include "builder/tensor_elements.h"
 #include "formats/weight_file.h"
 #include "runtime/device.h"
 
@@ -37,13 +38,6 @@ DType given_type(const TensorView& input, const BuildOptions& options) {
   return is_float(input.type) ? DType::Float32 : *format->second.type;
 }
 
-std::vector<std::byte> converted(const std::vector<std::byte>& elements, DType from, DType to) {
-  const int64_t count = std::ssize(elements) / size_of(from);
-  std::vector<std::byte> result(count * size_of(to));
-  for (int64_t i = 0; i < count; ++i) write_real(to, result.data(), i, read_real(from, elements.data(), i));
-  return result;
-}
-
 class BatchReader {
  public:
   BatchReader(nv::IInt8Calibrator& calibrator, std::vector<TensorView> layout, const BuildOptions& options,
@@ -68,7 +62,10 @@ class BatchReader {
       }
       processor.copy(copies_[i].data(), addresses[i], copies_[i].size(), nullptr);
       processor.synchronize(nullptr);
-      if (given_types_[i] != views_[i].type) copies_[i] = converted(copies_[i], given_types_[i], views_[i].type);
+      if (given_types_[i] != views_[i].type) {
+        const Tensor given{TensorInfo{.type = given_types_[i]}, std::move(copies_[i])};
+        copies_[i] = builder::converted(given, views_[i].type).data;
+      }
       views_[i].data = copies_[i].data();
     }
     return std::optional(Batch{.inputs = views_});
